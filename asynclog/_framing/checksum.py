@@ -1,0 +1,24 @@
+"""The masked CRC-32C of TFRecord files."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from crc32c import crc32c
+from numpy.typing import NDArray
+
+_MASK_DELTA = 0xA282EAD8
+
+
+def masked_crc(data: bytes | bytearray | memoryview) -> int:
+    crc = crc32c(data)
+    return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
+
+
+def mask(crcs: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    return (crcs >> np.uint32(15) | crcs << np.uint32(17)) + np.uint32(_MASK_DELTA)
+
+
+def masked_crcs(items: Sequence[bytes]) -> NDArray[np.uint32]:
+    return mask(np.fromiter(map(crc32c, items), np.uint32, len(items)))

@@ -1,0 +1,1 @@
+"""From a user's value to a summary, one module for each kind. No I/O and no threads."""
