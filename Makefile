@@ -1,0 +1,46 @@
+# Each target makes the environments it needs in .venvs/, from requirements/<name>.txt.
+PYTHON ?= python3
+# The environments of mxnet and protoc have no wheels for newer Pythons.
+PYTHON_3_11 ?= python3.11
+PYTHON_3_10 ?= python3.10
+BENCHMARKS ?= writing stall soak reading datasets server
+
+env = $(foreach name,$(1),.venvs/$(name)/.ready)
+python = .venvs/$(1)/bin/python
+
+.PHONY: demo test test-all test-oldest lint bench protos
+
+# DEMO_FLAGS=--unattended checks that TensorBoard shows the run, then exits.
+demo: $(call env,dev)
+	$(call python,dev) examples/demo.py $(DEMO_FLAGS)
+
+test: $(call env,dev)
+	$(call python,dev) -m pytest -q -n 3 --ignore tests/peers
+
+test-all: test $(call env,peers tensorflow mxnet)
+	$(call python,peers) -m pytest -q tests/peers
+
+test-oldest: $(call env,dev oldest)
+	$(call python,oldest) -m pytest -q -n 3 --ignore tests/peers
+
+lint: $(call env,lint)
+	$(call python,lint) -m ruff check
+	$(call python,lint) -m ruff format --check
+	$(call python,lint) -m mypy
+	$(call python,lint) -m mypy tests/typing/user_code.py
+
+bench: $(call env,peers tensorflow mxnet)
+	set -e; for name in $(BENCHMARKS); do $(call python,peers) -m benchmarks.$$name; done
+
+protos: $(call env,protos)
+	$(call python,protos) -m grpc_tools.protoc -Iprotos --python_out=. --pyi_out=. \
+		protos/asynclog/proto/*.proto
+
+interpreter = $(PYTHON)
+$(call env,mxnet protos): interpreter = $(PYTHON_3_11)
+$(call env,oldest): interpreter = $(PYTHON_3_10)
+
+.venvs/%/.ready: requirements/%.txt requirements/pytest.txt pyproject.toml
+	$(interpreter) -m venv .venvs/$*
+	$(call python,$*) -m pip install --quiet -r $<
+	touch $@
