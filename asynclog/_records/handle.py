@@ -1,0 +1,90 @@
+"""The ways to wait for a pipeline: as a task, as a thread, or not at all."""
+
+from __future__ import annotations
+
+import asyncio
+import weakref
+from time import monotonic
+
+from asynclog._framing.codec import Codec
+from asynclog._records import lifecycle
+from asynclog._records.config import WriterConfig
+from asynclog._records.pipeline import Pipeline
+from asynclog._records.queue import Record
+from asynclog._records.sink import Sink
+from asynclog._records.waiter import Action, Waiter, for_task
+
+# Buffered writes never need to suspend, so a loop of them gives way to other tasks this often.
+_TURN_SECONDS = 0.001
+
+
+class RecordHandle:
+    """Keeps a pipeline open: when the last user lets go of the handle, it drains and closes."""
+
+    def __init__(self, sink: Sink, codec: Codec, config: WriterConfig) -> None:
+        self.pipeline = Pipeline(sink, codec, config)
+        self.turn_ends_at = 0.0
+        weakref.finalize(self, self.pipeline.close).atexit = False
+
+    # As a task.
+
+    async def put(self, record: Record) -> None:
+        pipeline = self.pipeline
+        waiter = pipeline.put(record, for_task)
+        if waiter is not None:
+            await self._wait(waiter)
+        elif monotonic() > self.turn_ends_at:
+            await self.give_way()
+        pipeline.notices.say()
+
+    async def give_way(self) -> None:
+        await asyncio.sleep(0)
+        self.turn_ends_at = monotonic() + _TURN_SECONDS
+
+    async def request(self, action: Action | None) -> None:
+        pipeline = self.pipeline
+        if waiter := pipeline.request(for_task, action):
+            await self._wait(waiter)
+        pipeline.notices.say()
+
+    async def close(self) -> None:
+        pipeline, closer, since = self.pipeline, for_task(), monotonic()
+        assert closer.future is not None
+        pipeline.close(closer)
+        while not closer.done:
+            await asyncio.wait([closer.future], timeout=pipeline.patience_left(since))
+        pipeline.conclude_close()
+
+    async def _wait(self, waiter: Waiter) -> None:
+        assert waiter.future is not None
+        try:
+            await waiter.future
+        except asyncio.CancelledError:
+            self.pipeline.queue.withdraw(waiter)
+            raise
+        self.pipeline.conclude(waiter)
+
+    # As a thread.
+
+    def put_blocking(self, record: Record, *, wait: bool) -> None:
+        pipeline = self.pipeline
+        if lifecycle.last_hook_ran:
+            self._block(pipeline.put(record, Waiter), monotonic())
+            pipeline.drain_for_exit(monotonic())
+        else:
+            self._block(pipeline.put(record, Waiter if wait else None))
+
+    def request_blocking(self, action: Action | None) -> None:
+        self._block(self.pipeline.request(Waiter, action))
+
+    def close_blocking(self) -> None:
+        closer = Waiter()
+        self.pipeline.close(closer)
+        self.pipeline.block(closer, monotonic())
+        self.pipeline.conclude_close()
+
+    def _block(self, waiter: Waiter | None, since: float | None = None) -> None:
+        if waiter is not None:
+            self.pipeline.block(waiter, since)
+            self.pipeline.conclude(waiter)
+        self.pipeline.notices.say()

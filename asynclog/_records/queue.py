@@ -1,0 +1,297 @@
+"""The bounded queue between any number of callers and one worker.
+
+- Records leave in the order in which they were put.
+- What is admitted counts against `max_pending_bytes` until it is stored. One larger record passes
+  when nothing else is pending.
+- A call that finds no room joins the line, uncopied, and nobody overtakes it. The worker admits
+  it, so the line moves even when the call's loop does not.
+- `_lock` guards every field, and is never held during I/O, encoding or a copy. It is re-entrant
+  because finalisers and signal handlers can interrupt its holder.
+"""
+
+from __future__ import annotations
+
+import abc
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from asynclog._records.config import WriterConfig
+from asynclog._records.sink import Sink
+from asynclog._records.waiter import Waiter, wake
+from asynclog.errors import QueueFullError, WriterClosedError
+
+# What Python spends on a queued bytes object beyond its content.
+PAYLOAD_OVERHEAD = 64
+# Enough to spread the cost of waking the worker, and little enough to frame in under 1 ms.
+BATCH_BYTES = 256 * 2**10
+
+# Stores files beside the records, then gives the record that goes with them. It may be retried.
+Errand = Callable[[Sink], bytes]
+
+
+class Job(abc.ABC):
+    """A record that the worker still has to encode."""
+
+    cost: int  # the bytes that its snapshot holds
+
+    @abc.abstractmethod
+    def snapshot(self) -> Job:
+        """The same job on its own copy of the input."""
+
+    @abc.abstractmethod
+    def encode(self) -> bytes | Errand | None:
+        """The payload, or None to write nothing. Does not raise."""
+
+
+Record = bytes | Job
+
+
+class Entry(NamedTuple):
+    work: list[bytes] | Job | Errand
+    cost: int
+
+
+class WriterStats(NamedTuple):
+    """Counts of records, and of failed attempts on storage."""
+
+    written: int
+    dropped: int
+    pending: int
+    errors: int
+
+
+def _cost(record: Record) -> int:
+    return len(record) + PAYLOAD_OVERHEAD if isinstance(record, bytes) else record.cost
+
+
+class RecordQueue:
+    def __init__(self, config: WriterConfig, wake_worker: Callable[[], None]) -> None:
+        self._config = config
+        self._wake_worker = wake_worker
+        self._lock = threading.RLock()
+        self.threads = threading.Condition(self._lock)
+
+        self._batch: list[bytes] = []  # the newest payloads
+        self._batch_bytes = 0
+        self._batch_limit = 0  # up to here, `offer` has nothing to check and nobody to wake
+        self._entries: list[Entry] = []  # older than the batch, and not yet with the worker
+        self._entry_bytes = 0
+        self._held_bytes = self._held_records = 0  # the entries, and what the worker holds
+        self._line: deque[Waiter] = deque()
+        self._waiters: dict[Waiter, None] = {}  # an ordered set: those of the next attempt
+        self._attempts = self._written = self._dropped = self._errors = 0
+
+        self.due_at = math.inf  # when the worker must come, on the monotonic clock
+        self.failure: OSError | None = None  # of the last attempt
+        self.closed_because: str | None = None
+        self._abandoned = False
+
+    # The callers' side.
+
+    def offer(self, payload: bytes) -> bool:
+        """The short way for a buffered payload. After False, use `put`."""
+        with self._lock:
+            total = self._batch_bytes + len(payload) + PAYLOAD_OVERHEAD
+            if total > self._batch_limit:
+                return False
+            self._batch_bytes = total
+            self._batch.append(payload)
+            return True
+
+    def put(
+        self, record: Record, new_waiter: Callable[[], Waiter] | None, until_stored: bool
+    ) -> Waiter | None:
+        """Accept the record, or put it in line. A waiter says that the call is not over.
+
+        A call without `new_waiter` cannot wait, and gets `QueueFullError` instead.
+        """
+        cost = _cost(record)
+        ready = isinstance(record, bytes)
+        if isinstance(record, Job) and not self._line and self._fits(cost):
+            record, ready = record.snapshot(), True
+        with self._lock:
+            self.check_open()
+            if ready and not self._line and self._fits(cost):
+                self._append(record, cost)
+                if until_stored and new_waiter is not None:
+                    return self._enlist(new_waiter())
+                self._buffer()
+                return None
+            if new_waiter is None or self._config.on_full == "drop":
+                raise QueueFullError
+            waiter = new_waiter()
+            waiter.record, waiter.until_stored = record, until_stored
+            return self._enlist(waiter)
+
+    def wait_for_all(self, waiter: Waiter) -> Waiter:
+        """Have the waiter woken after a fresh attempt on every earlier call."""
+        with self._lock:
+            self.check_open()
+            return self._enlist(waiter)
+
+    def withdraw(self, waiter: Waiter) -> None:
+        """The call gave up. A record that was admitted stays; one in line is never written."""
+        with self._lock:
+            self._waiters.pop(waiter, None)
+            if waiter in self._line:
+                self._line.remove(waiter)
+
+    def close(self, reason: str) -> None:
+        with self._lock:
+            if self.closed_because is None:
+                self.closed_because = reason
+                self._batch_limit = 0
+                self.due_at = 0.0
+
+    def check_open(self) -> None:
+        if self.closed_because is not None:
+            raise WriterClosedError(self.closed_because)
+
+    def count_drop(self) -> None:
+        with self._lock:
+            self._dropped += 1
+
+    def count_error(self) -> None:
+        with self._lock:
+            self._errors += 1
+
+    def is_empty(self) -> bool:
+        with self._lock:
+            return not (self._batch or self._held_records or self._line)
+
+    def stats(self) -> WriterStats:
+        with self._lock:
+            pending = self._held_records + len(self._batch)
+            return WriterStats(self._written, self._dropped, pending, self._errors)
+
+    def _fits(self, cost: int) -> bool:
+        pending = self._held_bytes + self._batch_bytes
+        return not pending or pending + cost <= self._config.max_pending_bytes
+
+    def _append(self, record: Record, cost: int) -> None:
+        if isinstance(record, bytes):
+            if self._batch_bytes + cost > BATCH_BYTES:
+                self._seal_batch()
+            self._batch_bytes += cost
+            self._batch.append(record)
+        else:
+            self._seal_batch()
+            self._hold(Entry(record, cost), 1)
+        self._batch_limit = 0
+
+    def _seal_batch(self) -> None:
+        if self._batch:
+            entry, count = Entry(self._batch, self._batch_bytes), len(self._batch)
+            self._hold(entry, count, seals_batch=True)
+
+    def _hold(self, entry: Entry, count: int, seals_batch: bool = False) -> None:
+        # No call comes before the last line, so Ctrl-C cannot leave the counts half changed.
+        if seals_batch:
+            self._batch, self._batch_bytes, self._batch_limit = [], 0, 0
+        self._entry_bytes += entry.cost
+        self._held_bytes += entry.cost
+        self._held_records += count
+        self._entries.append(entry)
+
+    def _buffer(self) -> None:
+        """Nobody waits for what was just appended: decide when the worker should come."""
+        # Half the interval, which leaves the other half for encoding and writing.
+        due_at = time.monotonic() + self._config.flush_interval / 2
+        if self.failure is None:
+            limit = self._config.max_pending_bytes
+            # A small queue is emptied early, so that it fills only when storage is behind.
+            enough = min(BATCH_BYTES, limit / 4)
+            self._batch_limit = int(min(enough, limit - self._held_bytes))
+            if self._entry_bytes + self._batch_bytes >= enough:
+                due_at = 0.0
+        self._call_worker(due_at)
+
+    def _enlist(self, waiter: Waiter) -> Waiter:
+        waiter.attempt = self._attempts
+        if self._line or waiter.record is not None:
+            self._batch_limit = 0
+            self._line.append(waiter)
+        else:
+            self._waiters[waiter] = None
+        self._call_worker(0.0)
+        return waiter
+
+    def _call_worker(self, due_at: float) -> None:
+        if due_at < self.due_at:
+            self.due_at = due_at
+            self._wake_worker()
+
+    # The worker's side.
+
+    def take(self) -> tuple[list[Entry], Iterable[Waiter]]:
+        """Begin an attempt: everything admitted, and those who wait for it to be stored."""
+        with self._lock:
+            self._seal_batch()
+            entries, self._entries, self._entry_bytes = self._entries, [], 0
+            waiters, self._waiters = self._waiters, {}
+            self._batch_limit = 0
+            self._attempts += 1
+            self.due_at = math.inf
+            return entries, waiters
+
+    def release(self, cost: int, written: int = 0, dropped: int = 0) -> None:
+        with self._lock:
+            if not self._abandoned:
+                self._held_bytes -= cost
+                self._held_records -= written + dropped
+                self._written += written
+                self._dropped += dropped
+
+    def admit_from_line(self) -> None:
+        admitted = []
+        while self._line:
+            with self._lock:
+                if not self._line:
+                    break
+                waiter = self._line[0]
+                record = waiter.record
+                if record is not None and not self._fits(_cost(record)):
+                    break
+            if isinstance(record, Job):
+                record = record.snapshot()
+            with self._lock:
+                if not self._line or self._line[0] is not waiter:
+                    continue  # withdrawn during the copy
+                self._line.popleft()
+                waiter.record = None
+                if record is not None:
+                    self._append(record, _cost(record))
+                if waiter.until_stored:
+                    self._waiters[waiter] = None
+                else:
+                    admitted.append(waiter)
+                self.due_at = 0.0
+        if admitted:
+            wake(admitted, self.threads, None)
+
+    def fail(self, error: OSError) -> list[Waiter]:
+        """End an attempt badly. Gives those in line who were there before it began."""
+        with self._lock:
+            self.failure = error
+            self._errors += 1
+            self._batch_limit = 0
+            refused = []
+            while self._line and self._line[0].attempt < self._attempts:
+                refused.append(self._line.popleft())
+            return refused
+
+    def abandon(self, written: int) -> tuple[int, list[Waiter]]:
+        """Give up all but `written` of what is pending: how much that is, and who still waits."""
+        with self._lock:
+            entries, waiters = self.take()
+            entries.clear()
+            lost = self._held_records - written
+            self.release(self._held_bytes, written, lost)
+            self._abandoned = True
+            waiting = [*waiters, *self._line]
+            self._line.clear()
+            return lost, waiting

@@ -1,0 +1,282 @@
+"""The thread that encodes, frames and stores a queue's records.
+
+It never warns and never raises: it records what it found, for a caller to say. After a failure it
+keeps every record, and tries again when a call asks for it or after `RETRY_SECONDS`.
+"""
+
+from __future__ import annotations
+
+import errno
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from functools import partial
+from queue import Empty, SimpleQueue
+
+from asynclog._framing.codec import Codec
+from asynclog._records.config import WriterConfig, as_timeout
+from asynclog._records.queue import BATCH_BYTES, PAYLOAD_OVERHEAD, Entry, Job, RecordQueue
+from asynclog._records.sink import Sink, as_os_error
+from asynclog._records.waiter import Waiter, wake
+
+RETRY_SECONDS = 0.25
+# Records that are ready wait no longer than this for later ones to be encoded.
+_GATHER_SECONDS = 0.01
+
+
+class Worker:
+    def __init__(
+        self,
+        sink: Sink,
+        codec: Codec,
+        config: WriterConfig,
+        on_start: Callable[[], None],
+        on_end: Callable[[], None],
+    ) -> None:
+        self.queue = RecordQueue(config, self.wake)
+        self.sink = sink
+        self._codec = codec
+        self._config = config
+        self._on_start, self._on_end = on_start, on_end
+
+        self.thread: threading.Thread | None = None
+        self._only_one_thread = threading.Lock()
+        self._doorbell: SimpleQueue[None] = SimpleQueue()
+
+        self._backlog: deque[Entry] = deque()
+        self._payloads: list[bytes] = []  # encoded, and next in turn
+        self._chunk = b""  # the first `_chunk_records` of them, framed
+        self._chunk_records = 0
+        self._attending: Iterable[Waiter] = ()
+        self._progress_at = 0.0
+        self._retry_at = self._fsync_at = self._closing_since = math.inf
+
+        self.finished = False
+        self._closers: list[Waiter] = []
+        self.loss: tuple[int, OSError, str] | None = None  # records, cause and the sink's remark
+
+    # Called from any thread.
+
+    def wake(self) -> None:
+        if self.thread is not None:
+            self._doorbell.put(None)
+            return
+        self._on_start()
+        self.sink.first_call()
+        thread = threading.Thread(target=self._run, name="asynclog-writer", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # Python 3.12 starts no thread once it is exiting
+            self._attempt()
+        else:
+            self.thread = thread
+
+    def close(self, reason: str, closer: Waiter | None = None) -> None:
+        """Drain, then close the sink. `closer` is woken when that has ended, well or badly."""
+        with self.queue.threads:
+            self._closing_since = min(self._closing_since, time.monotonic())
+            self.queue.close(reason)
+            if self.thread is None and self.queue.is_empty() and self.sink.path is None:
+                self.finished = True
+            if closer is not None:
+                closer.done = self.finished
+                self._closers.append(closer)
+            if not self.finished:
+                self.wake()
+
+    def patience_left(self, since: float) -> float:
+        """The seconds until storage has made no progress for `close_timeout`."""
+        last_sign_of_life = max(since, self._progress_at, self.sink.progress_at)
+        return min(last_sign_of_life - time.monotonic(), 0.0) + self._config.close_timeout
+
+    def abandon(self, cause: OSError | None = None) -> None:
+        """Give up what is pending, and wake everyone. The thread ends when storage lets it."""
+        timeout = self._config.close_timeout
+        cause = (
+            cause
+            or self.queue.failure
+            or OSError(errno.ETIMEDOUT, f"storage made no progress for {timeout:g} s")
+        )
+        stored = self._count_records(self._payloads[: self._chunk_records], self.sink.taken)
+        with self.queue.threads:
+            if self.finished:
+                return
+            self.queue.close("the writer gave up on its storage and is closed")
+            lost, waiting = self.queue.abandon(stored)
+            self.loss = (lost, cause, self.sink.abandon())
+            self.finished = True
+        wake([*self._attending, *waiting], self.queue.threads, cause)
+        wake(self._closers, self.queue.threads, None)
+        self._doorbell.put(None)
+
+    # The thread itself.
+
+    def _run(self) -> None:
+        if not self._only_one_thread.acquire(blocking=False):
+            return  # Ctrl-C interrupted an earlier start, after its thread had begun
+        while not self.finished:
+            due_at = min(self.queue.due_at, self._retry_at, self._fsync_at, self.sink.tick_at)
+            if (delay := due_at - time.monotonic()) <= 0:
+                self._attempt()
+                continue
+            try:  # noqa: SIM105 (contextlib.suppress would slow every awaited write)
+                self._doorbell.get(timeout=None if delay == math.inf else as_timeout(delay))
+            except Empty:
+                pass
+        self._backlog.clear()
+        self._payloads, self._chunk = [], b""
+        if self.loss is not None:
+            self._close_sink()
+        self._on_end()
+
+    def _attempt(self) -> None:
+        queue = self.queue
+        with queue.threads:
+            entries, self._attending = queue.take()
+            closing = queue.closed_because is not None
+        self._backlog.extend(entries)
+        del entries  # each entry's memory is freed as soon as it is stored
+        self._retry_at = math.inf
+        try:
+            self._store_backlog()
+            self._do_what_is_due()
+        except Exception as error:
+            self._fail(as_os_error(error), closing)
+            return
+        queue.failure = None
+        self._answer(self._attending)
+        self._attending = ()
+        if closing:
+            self._finish_if_drained()
+
+    def _store_backlog(self) -> None:
+        self.queue.admit_from_line()
+        while (self._backlog or self._payloads) and not self.finished:
+            if not self._payloads:
+                self._gather()
+            if self._payloads:
+                self._store_chunk()
+            self.queue.admit_from_line()
+
+    def _gather(self) -> None:
+        """Encode from the head of the backlog until there is enough for one write."""
+        gathered = 0
+        deadline = time.monotonic() + _GATHER_SECONDS
+        while self._backlog and gathered < BATCH_BYTES and time.monotonic() < deadline:
+            work, cost = self._backlog[0]
+            if isinstance(work, Job):
+                self._progress_at = math.inf  # slow encoding is not a stall
+                encoded = work.encode()
+                self._progress_at = time.monotonic()
+                if callable(encoded):
+                    self._backlog[0] = Entry(encoded, cost)
+                else:
+                    self._replace_head(encoded)
+            elif isinstance(work, list):
+                self._payloads += work
+                self._backlog.popleft()
+            else:
+                self._replace_head(work(self.sink))
+            gathered += cost
+
+    def _replace_head(self, payload: bytes | None) -> None:
+        """The payload takes the place of the input that it was made from."""
+        cost = self._backlog.popleft().cost
+        if payload is None:
+            self.queue.release(cost, dropped=1)
+        else:
+            self._payloads.append(payload)
+            self.queue.release(cost - len(payload) - PAYLOAD_OVERHEAD)
+
+    def _store_chunk(self) -> None:
+        payloads = self._payloads
+        if not self._chunk:
+            chunk, count = self._codec.encode_many(payloads), len(payloads)
+            if len(chunk) > (room := self.sink.room()):
+                count = self._count_records(payloads, room - 1) + 1
+                chunk = self._codec.encode_many(payloads[:count])
+            self._chunk, self._chunk_records = chunk, count
+        self.sink.write(self._chunk)
+        count, self._chunk, self._chunk_records = self._chunk_records, b"", 0
+        cost = sum(map(len, payloads[:count])) + count * PAYLOAD_OVERHEAD
+        del payloads[:count]
+        self.queue.release(cost, written=count)
+        if self._config.fsync_interval is not None and self._fsync_at == math.inf:
+            self._fsync_at = time.monotonic() + self._config.fsync_interval
+
+    def _count_records(self, payloads: list[bytes], size: int) -> int:
+        """How many of the payloads, framed, lie wholly within `size` bytes."""
+        for count, payload in enumerate(payloads):
+            if len(payload) > size or (size := size - len(self._codec.encode(payload))) < 0:
+                return count
+        return len(payloads)
+
+    def _do_what_is_due(self) -> None:
+        now = time.monotonic()
+        closing = self.queue.closed_because is not None
+        if self._fsync_at <= now or (closing and self._fsync_at < math.inf):
+            self._fsync_at = math.inf
+            try:
+                self.sink.sync()
+            except OSError as error:
+                # Linux reports a failed fsync once, so a retry would claim a false success.
+                self.queue.count_error()
+                self.sink.notices.add("fsync", f"fsync of {self.sink.name} failed: {error}")
+        if self.sink.tick_at <= now:
+            self.sink.tick_at = math.inf
+            self.sink.tick()
+
+    def _answer(self, waiters: Iterable[Waiter]) -> None:
+        asking = [waiter for waiter in waiters if waiter.action is not None]
+        if not asking:
+            wake(waiters, self.queue.threads, None)
+            return
+        wake([waiter for waiter in waiters if waiter.action is None], self.queue.threads, None)
+        for action in dict.fromkeys(waiter.action for waiter in asking):
+            assert action is not None
+            group = [waiter for waiter in asking if waiter.action == action]
+            try:
+                outcome = action()
+            except Exception as error:
+                self.queue.count_error()
+                wake(group, self.queue.threads, as_os_error(error))
+                continue
+            if outcome is None:
+                wake(group, self.queue.threads, None)
+            else:
+                outcome.add_done_callback(partial(self._answer_later, group))
+
+    def _answer_later(self, waiters: list[Waiter], outcome: Future[None]) -> None:
+        error = outcome.exception()
+        wake(waiters, self.queue.threads, None if error is None else as_os_error(error))
+
+    def _fail(self, error: OSError, closing: bool) -> None:
+        refused = self.queue.fail(error)
+        waiters, self._attending = self._attending, ()
+        wake([*waiters, *refused], self.queue.threads, error)
+        self._retry_at = time.monotonic() + RETRY_SECONDS
+        # Neither can be done before the retry, and both would make the thread spin.
+        self._fsync_at = max(self._fsync_at, self._retry_at)
+        self.sink.tick_at = max(self.sink.tick_at, self._retry_at)
+        if closing and (self.sink.is_lasting(error) or self.patience_left(self._closing_since) <= 0):
+            self.abandon(error)
+
+    def _finish_if_drained(self) -> None:
+        if self.finished or not self.queue.is_empty() or self.queue.due_at < math.inf:
+            return
+        if (error := self._close_sink()) is not None:
+            self.abandon(error)
+            return
+        with self.queue.threads:
+            self.finished = True
+        wake(self._closers, self.queue.threads, None)
+
+    def _close_sink(self) -> OSError | None:
+        try:
+            self.sink.close()
+        except Exception as error:
+            return as_os_error(error)
+        return None
