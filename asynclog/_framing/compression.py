@@ -1,4 +1,4 @@
-"""Whole-file compression, undone piece by piece so that memory stays bounded."""
+"""Whole-file compression, done and undone piece by piece so that memory stays bounded."""
 
 from __future__ import annotations
 
@@ -6,13 +6,40 @@ import contextlib
 import zlib
 from collections.abc import Generator, Iterator
 
+from asynclog._framing import deflate
 from asynclog._framing.signatures import Compression
-from asynclog.errors import CorruptDataError, TruncatedDataError
+from asynclog._framing.sources import ByteSource
+from asynclog.errors import CorruptDataError, InvalidValueError, TruncatedDataError
 
-WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
 
 _INPUT_BYTES = 64 << 10  # bounds the copying of unread input, and the slow retry after damage
 _OUTPUT_BYTES = 1 << 20  # the most that one step inflates, however well the data compresses
+
+
+class Compressor:
+    """Makes one gzip or zlib stream."""
+
+    def __init__(self, compression: str) -> None:
+        window_bits = _WINDOW_BITS.get(str(compression).lower())
+        if window_bits is None:
+            raise InvalidValueError(
+                f"compression must be 'gzip', 'zlib' or None, got {compression!r}"
+            )
+        self._state = deflate.zlib.compressobj(wbits=window_bits)
+        self._holds_input = False
+
+    def compress(self, data: bytes) -> bytes:
+        self._holds_input |= bool(data)
+        return self._state.compress(data)
+
+    def flush(self) -> bytes:
+        """The output that makes all input so far decodable."""
+        held, self._holds_input = self._holds_input, False
+        return self._state.flush(zlib.Z_SYNC_FLUSH) if held else b""
+
+    def finish(self) -> bytes:
+        return self._state.flush()
 
 
 class Decompressor:
@@ -57,6 +84,26 @@ class Decompressor:
             self._stream, data = None, rest
 
 
+class InflatedStream:
+    """A compressed source, read as a binary stream of its content."""
+
+    def __init__(self, source: ByteSource, compression: Compression) -> None:
+        self.name = source.name
+        self._pieces = self._inflate(source, Decompressor(compression, source.name))
+        self._piece = b""
+
+    @staticmethod
+    def _inflate(source: ByteSource, decompressor: Decompressor) -> Iterator[bytes]:
+        for chunk in source.chunks():
+            yield from filter(None, decompressor.feed(chunk))
+        decompressor.finish()
+
+    def read(self, size: int, /) -> bytes:
+        piece = self._piece or next(self._pieces, b"")
+        self._piece = piece[size:]
+        return piece[:size]
+
+
 class _Damage(Exception):
     def __init__(self, cause: Exception, bytes_from_end: int) -> None:
         self.cause = cause
@@ -67,7 +114,7 @@ class _DeflateStream:
     """On the standard zlib, because ISA-L cannot copy its state and so cannot retry."""
 
     def __init__(self, compression: Compression) -> None:
-        self._state = zlib.decompressobj(WINDOW_BITS[compression])
+        self._state = zlib.decompressobj(_WINDOW_BITS[compression])
 
     def inflate(self, data: bytes) -> Generator[bytes, None, bytes | None]:
         """Yield the output. Return what follows the stream, or None if it goes on."""

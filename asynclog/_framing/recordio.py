@@ -12,6 +12,7 @@ import struct
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from asynclog.errors import CorruptDataError
 
@@ -27,7 +28,7 @@ _WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
 _KIND_NAMES = ("a whole record", "a first part", "a middle part", "a last part")
 _PADDING = (b"", b"\0\0\0", b"\0\0", b"\0")  # by length modulo 4
 
-# NumPy compares words many times faster than `bytes.find` searches, but costs more to start.
+# NumPy compares words faster than `bytes.find` searches, but costs more to start.
 _NUMPY_SEARCH_BYTES = 2048
 _WORD = np.dtype("<u4")
 _MAGIC_ARRAY = np.array(MAGIC_WORD, _WORD)
@@ -50,21 +51,29 @@ class RecordIOCodec:
         return b"".join(map(self.encode, payloads))
 
     def decode(self, data: bytes, start: int) -> tuple[bytes | None, int]:
-        parts: list[bytes] = []
-        while True:
-            body = start + HEADER_BYTES
-            if len(data) < body:
-                return None, body
-            magic, word = HEADER.unpack_from(data, start)
-            kind, length = word >> _LENGTH_BITS, word & MAX_LENGTH
-            if magic != MAGIC_WORD or kind != _WHOLE or parts:
-                _check_part(magic, kind, length, is_first=not parts)
-            start = body + length + (-length & 3)
-            if len(data) < start:
-                return None, start
-            parts.append(data[body : body + length])
-            if kind in (_WHOLE, _LAST):
-                return MAGIC.join(parts), start
+        body = start + HEADER_BYTES
+        if len(data) < body:
+            return None, body
+        magic, length = HEADER.unpack_from(data, start)
+        if magic != MAGIC_WORD or length > MAX_LENGTH:  # the bits of a whole record's kind are 0
+            return _decode_parts(data, start)
+        end = body + length + (-length & 3)
+        return data[body : body + length] if end <= len(data) else None, end
+
+
+def _decode_parts(data: bytes, start: int) -> tuple[bytes | None, int]:
+    parts: list[bytes] = []
+    while (body := start + HEADER_BYTES) <= len(data):
+        magic, word = HEADER.unpack_from(data, start)
+        kind, length = word >> _LENGTH_BITS, word & MAX_LENGTH
+        _check_part(magic, kind, length, is_first=not parts)
+        start = body + length + (-length & 3)
+        if len(data) < start:
+            return None, start
+        parts.append(data[body : body + length])
+        if kind == _LAST:
+            return MAGIC.join(parts), start
+    return None, body
 
 
 def _frame(kind: int, data: bytes) -> bytes:
@@ -73,10 +82,8 @@ def _frame(kind: int, data: bytes) -> bytes:
     return b"".join((header, data, _PADDING[length & 3]))
 
 
-def _is_magic(payload: bytes) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
-    found: np.ndarray[tuple[int], np.dtype[np.bool_]]
-    found = np.frombuffer(payload, _WORD, len(payload) >> 2) == _MAGIC_ARRAY
-    return found
+def _is_magic(payload: bytes) -> NDArray[np.bool_]:
+    return np.equal(np.frombuffer(payload, _WORD, len(payload) >> 2), _MAGIC_ARRAY)
 
 
 def _may_hold_magic(payload: bytes) -> bool:

@@ -50,6 +50,14 @@ def is_plain_file(stream: object) -> bool:
     return isinstance(getattr(stream, "raw", stream), io.FileIO)
 
 
+def require_uncompressed(name: str, head: bytes, advice: str = "decompress it first") -> None:
+    if compression := detect_compression(head):
+        raise InvalidValueError(
+            f"{name} is compressed with {compression}, and access by position needs an "
+            f"uncompressed file: {advice}"
+        )
+
+
 class ByteSource:
     """The bytes of a path or a binary stream, in order. A stream stays the caller's to close."""
 
@@ -68,10 +76,18 @@ class ByteSource:
         # `read1` returns what a pipe has now, where `read` would wait for a whole chunk.
         is_buffered = isinstance(source, io.BufferedReader)
         self._read = self._stream.read1 if is_buffered else self._stream.read
+        self._peeked = b""
 
     def read(self, size: int = CHUNK_BYTES) -> bytes:
         """Up to `size` bytes. Empty only at the end."""
-        return check_chunk(self._read(size), self.name)
+        data, self._peeked = self._peeked[:size], self._peeked[size:]
+        return data or check_chunk(self._read(size), self.name)
+
+    def peek(self, size: int) -> bytes:
+        """What `read_exact` will return."""
+        data = self.read_exact(size)
+        self._peeked = data + self._peeked
+        return data
 
     def read_exact(self, size: int) -> bytes:
         """`size` bytes. Fewer only at the end."""
@@ -82,7 +98,9 @@ class ByteSource:
 
     def read_into(self, buffer: memoryview) -> int:
         """Fill `buffer` from a source whose size is known, and say how much was there."""
-        filled = 0
+        peeked = self.read(len(buffer)) if self._peeked else b""
+        filled = len(peeked)
+        buffer[:filled] = peeked
         while filled < len(buffer) and (count := self._stream.readinto(buffer[filled:])):
             filled += count
         return filled
@@ -93,7 +111,7 @@ class ByteSource:
     def remaining(self) -> int | None:
         """How many bytes are unread, if that is known without reading them."""
         size = file_size(self._stream.fileno()) if is_plain_file(self._stream) else None
-        return None if size is None else size - self._stream.tell()
+        return None if size is None else size - self._stream.tell() + len(self._peeked)
 
     def close(self) -> None:
         if self._owns_stream:
@@ -114,24 +132,21 @@ class PositionalFile:
 
     def __init__(self, path: StrPath) -> None:
         self.name = os.fspath(path)
+        self._absolute_path = os.path.abspath(path)
         self._file = io.FileIO(self.name)
         if hasattr(os, "pread"):
             self.read_at = partial(os.pread, self._file.fileno())
         else:
             self.read_at = partial(_seek_and_read, self._file, threading.Lock())
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PositionalFile, (self._absolute_path,)
+
     def size(self) -> int:
         return os.fstat(self._file.fileno()).st_size
 
     def head(self) -> bytes:
         return self.read_at(HEAD_BYTES, 0)
-
-    def require_uncompressed(self) -> None:
-        if compression := detect_compression(self.head()):
-            raise InvalidValueError(
-                f"{self.name} is compressed with {compression}, and access by position needs "
-                "an uncompressed file: decompress it first"
-            )
 
     def close(self) -> None:
         # The system reuses the descriptor's number, so a late read must not reach it.

@@ -28,6 +28,7 @@ def header(length: int) -> bytes:
 class TFRecordCodec:
     name = "TFRecord"
     max_payload_bytes = 2**31 - 1  # the most that protobuf, and so TensorBoard, can parse
+    verifies_payloads = True
 
     def encode(self, payload: bytes) -> bytes:
         return b"".join((header(len(payload)), payload, _CRC.pack(masked_crc(payload))))
@@ -47,7 +48,7 @@ class TFRecordCodec:
         if len(data) < end:
             return None, end
         payload = data[body:footer]
-        if _CRC.unpack_from(data, footer)[0] != masked_crc(payload):
+        if self.verifies_payloads and _CRC.unpack_from(data, footer)[0] != masked_crc(payload):
             raise _bad_checksum("payload", payload, data, footer)
         return payload, end
 

@@ -1,0 +1,155 @@
+"""Writes the records of any codec on the caller's own thread, through a buffer.
+
+Records land whole and in call order, from any thread. When storage fails, `WriteError` is raised
+and the bytes stay in the buffer, so the next write, flush or close carries on where it stopped.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import threading
+import weakref
+from typing import Any, NoReturn, Protocol, TypeVar
+
+from asynclog._framing.codec import Codec, check_payload_size
+from asynclog._framing.compression import Compressor
+from asynclog._framing.sources import StrPath, stream_name
+from asynclog.errors import InvalidValueError, WriteError, WriterClosedError
+
+_BUFFER_BYTES = 256 << 10  # makes system calls rare, and still fits the cache
+
+_Self = TypeVar("_Self", bound="PlainRecordWriter")
+
+
+class Writable(Protocol):
+    def write(self, data: bytes, /) -> object: ...
+
+
+def as_bytes(payload: object, what: str = "a payload") -> bytes:
+    if isinstance(payload, bytes | bytearray | memoryview):
+        return bytes(payload)
+    raise InvalidValueError(f"{what} must be bytes, got {type(payload).__name__}")
+
+
+def check_writable(target: object) -> None:
+    if not hasattr(target, "write") or isinstance(target, io.TextIOBase):
+        raise InvalidValueError(f"expected a path or a binary stream, got {type(target).__name__}")
+
+
+class BufferedOutput:
+    """Bytes on their way to a path or a stream. The owner does the locking."""
+
+    def __init__(self, target: StrPath | Writable, compression: str | None = None) -> None:
+        self._compressor = Compressor(compression) if compression else None
+        self._stream: Any = target
+        self._owns_stream = isinstance(target, str | os.PathLike)
+        if isinstance(target, str | os.PathLike):
+            self._stream = io.FileIO(os.fspath(target), "w")
+        check_writable(self._stream)
+        self.name = stream_name(self._stream)
+        self.position = 0  # counts bytes before compression
+        self._pieces: list[bytes] = []
+        self._spill_at = _BUFFER_BYTES
+        self._unwritten = b""
+        self._open_in: int | None = os.getpid()
+
+    def add(self, data: bytes) -> bool:
+        """Take `data` without any I/O, and say whether it is time to `spill`."""
+        if self._open_in != os.getpid():
+            self._refuse()
+        self._pieces.append(data)
+        self.position += len(data)
+        return self.position >= self._spill_at
+
+    def spill(self) -> None:
+        self._collect()
+        self._write(flush=False)
+        self._spill_at = self.position + _BUFFER_BYTES
+
+    def flush(self) -> None:
+        if self._open_in != os.getpid():
+            self._refuse()
+        self._collect()
+        if self._compressor:
+            self._unwritten += self._compressor.flush()
+        self._write(flush=True)
+
+    def close(self) -> None:
+        """Does nothing in a forked child, whose buffer is a copy of what the parent will write."""
+        if self._open_in != os.getpid():
+            return
+        self._open_in = None
+        try:
+            self._collect()
+            if self._compressor:
+                self._unwritten += self._compressor.finish()
+            self._write(flush=True)
+        finally:
+            if self._owns_stream:
+                self._stream.close()
+
+    def _collect(self) -> None:
+        data = b"".join(self._pieces)
+        self._pieces.clear()
+        self._unwritten += self._compressor.compress(data) if self._compressor else data
+
+    def _write(self, *, flush: bool) -> None:
+        try:
+            while self._unwritten:
+                count = self._stream.write(self._unwritten)
+                if count == 0 or (count is None and isinstance(self._stream, io.RawIOBase)):
+                    raise BlockingIOError("the stream takes no more bytes")
+                self._unwritten = b"" if count is None else self._unwritten[count:]
+            if flush and hasattr(self._stream, "flush"):
+                self._stream.flush()
+        except OSError as error:
+            fate = "were lost" if self._open_in is None else "are kept for the next attempt"
+            failure = WriteError(
+                f"cannot write {self.name}: {error}; {len(self._unwritten):,} bytes {fate}"
+            )
+            failure.errno = error.errno
+            raise failure from error
+
+    def _refuse(self) -> NoReturn:
+        state = "is closed" if self._open_in is None else "belongs to the process that opened it"
+        raise WriterClosedError(f"the writer of {self.name} {state}")
+
+
+class PlainRecordWriter:
+    """A path is created or emptied at once. A stream stays the caller's to close."""
+
+    def __init__(
+        self, target: StrPath | Writable, codec: Codec, *, compression: str | None = None
+    ) -> None:
+        self._codec = codec
+        self._output = BufferedOutput(target, compression)
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._output.close)  # a forgotten `close` loses nothing
+
+    def write(self, payload: bytes | bytearray | memoryview) -> None:
+        record = frame(self._codec, payload)
+        with self._lock:
+            if self._output.add(record):
+                self._output.spill()
+
+    def flush(self) -> None:
+        """Hand every record so far to the operating system, readable even if compressed."""
+        with self._lock:
+            self._output.flush()
+
+    def close(self) -> None:
+        with self._lock:
+            self._output.close()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def frame(codec: Codec, payload: object) -> bytes:
+    data = payload if type(payload) is bytes else as_bytes(payload)
+    check_payload_size(codec, len(data))
+    return codec.encode(data)

@@ -1,0 +1,112 @@
+"""Reading an IDX file into memory, or mapping it."""
+
+from __future__ import annotations
+
+import io
+import mmap
+import os
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asynclog._framing.compression import InflatedStream
+from asynclog._framing.signatures import HEAD_BYTES, detect_compression
+from asynclog._framing.sources import (
+    ByteSource,
+    Source,
+    StrPath,
+    file_size,
+    require_uncompressed,
+    stream_name,
+)
+from asynclog.errors import CorruptDataError, InvalidValueError
+from asynclog.idx._header import Header, read_header
+
+# Several times the largest file of the MNIST family, EMNIST's 0.55 GB.
+MAX_BYTES = 4 << 30
+
+_SWAP_BLOCK_BYTES = 256 << 10  # read, then swapped into place while it is still in the cache
+
+
+class HasDescriptor(Protocol):
+    def fileno(self) -> int: ...
+
+
+def read_idx(source: Source, *, max_bytes: int = MAX_BYTES) -> NDArray[Any]:
+    """The array in a path or a binary stream, writable and in the machine's byte order.
+
+    gzip and xz are recognised by content. `max_bytes` bounds what they may inflate to.
+    """
+    with ByteSource(source) as file:
+        if compression := detect_compression(file.peek(HEAD_BYTES)):
+            inflated = ByteSource(InflatedStream(file, compression))
+            header = read_header(inflated.read_exact, file.name)
+            if header.data_size > max_bytes:
+                raise CorruptDataError(
+                    f"the shape {header.shape} takes {header.data_size:,} bytes, over the limit of "
+                    f"{max_bytes:,} for compressed data: raise max_bytes if you trust the file",
+                    file.name,
+                    0,
+                )
+            values = _collect(inflated, header)
+        else:
+            header = read_header(file.read_exact, file.name)
+            remaining = file.remaining()
+            values = _collect(file, header) if remaining is None else _fill(file, header, remaining)
+        return header.shaped(values, file.name)
+
+
+def _collect(source: ByteSource, header: Header) -> NDArray[Any]:
+    """With no size to check the header against, memory grows only as data arrives."""
+    data, expected = bytearray(), header.data_size
+    while len(data) <= expected and (chunk := source.read()):
+        data += chunk
+    header.check_data_size(len(data), source.name)
+    values = np.frombuffer(data, header.dtype)
+    if header.dtype.isnative:
+        return values
+    return values.byteswap(inplace=True).view(header.dtype.newbyteorder())
+
+
+def _fill(source: ByteSource, header: Header, remaining: int) -> NDArray[Any]:
+    header.check_data_size(remaining, source.name)
+    values = np.empty(remaining // header.dtype.itemsize, header.dtype.newbyteorder("="))
+    if header.dtype.isnative:
+        filled = source.read_into(values.view(np.uint8).data)
+    else:
+        block = np.empty(_SWAP_BLOCK_BYTES // values.itemsize, header.dtype)
+        filled = 0
+        for start in range(0, len(values), len(block)):
+            stored = block[: len(values) - start]
+            filled += source.read_into(stored.view(np.uint8).data)
+            values[start : start + len(stored)] = stored
+    header.check_data_size(filled, source.name)  # the file may have shrunk meanwhile
+    return values
+
+
+def mmap_idx(source: StrPath | HasDescriptor | int) -> NDArray[Any]:
+    """A read-only view of a whole uncompressed file, given by path, file object or descriptor.
+
+    Nothing is copied, so the dtype is big-endian as on disk. The view outlives a file object or
+    descriptor, which is neither moved nor closed.
+    """
+    if isinstance(source, str | os.PathLike):
+        with io.FileIO(os.fspath(source)) as file:
+            return mmap_idx(file)
+    name = f"<descriptor {source}>" if isinstance(source, int) else stream_name(source)
+    try:
+        descriptor = source if isinstance(source, int) else source.fileno()
+    except (AttributeError, io.UnsupportedOperation):
+        size = None
+    else:
+        size = file_size(descriptor)
+    if size is None:
+        raise InvalidValueError(f"{name} is not a file on disk and cannot be mapped: use read_idx")
+    if size == 0:  # which cannot be mapped, so let the header's own error say it
+        read_header(io.BytesIO().read, name)
+    mapped = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+    require_uncompressed(name, mapped[:HEAD_BYTES], "decompress it first, or use read_idx")
+    header = read_header(mapped.read, name)
+    header.check_data_size(len(mapped) - header.size, name)
+    return header.shaped(np.frombuffer(memoryview(mapped)[header.size :], header.dtype), name)

@@ -1,0 +1,79 @@
+"""Writing an array as an IDX file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from asynclog._framing.atomic import replacing
+from asynclog._framing.sources import StrPath
+from asynclog._records.plain_writer import BufferedOutput, Writable
+from asynclog.errors import InvalidValueError
+from asynclog.idx._header import TYPE_CODES, Header
+
+_BLOCK_VALUES = 1 << 17  # so that converting needs no second copy of the array
+_MAX_DIMENSION = 2**32 - 1
+_COMPRESSION_BY_SUFFIX = {".gz": "gzip"}
+
+
+def write_idx(target: StrPath | Writable, array: ArrayLike) -> None:
+    """Write to a binary stream, or replace a path atomically. A `.gz` path is compressed.
+
+    IDX has uint8, int8, int16, int32, float32 and float64. Other integers are stored as int32,
+    bool as uint8 and other floats as float32 or float64, provided that no value changes.
+    """
+    try:
+        values = np.asarray(array)
+    except ValueError as error:
+        raise InvalidValueError(f"IDX holds one rectangular array: {error}") from None
+    if max(values.shape, default=0) > _MAX_DIMENSION:
+        raise InvalidValueError(f"an IDX dimension is at most 2**32 - 1, got {values.shape}")
+    header = Header(_stored_dtype(values), values.shape)
+    if isinstance(target, str | os.PathLike):
+        with replacing(target) as file:
+            compression = _COMPRESSION_BY_SUFFIX.get(Path(target).suffix.lower())
+            output = BufferedOutput(file, compression)
+            output.name = os.fspath(target)
+            _write(output, header, values)
+    else:
+        _write(BufferedOutput(target), header, values)
+
+
+def _write(output: BufferedOutput, header: Header, values: NDArray[Any]) -> None:
+    output.add(header.encode())
+    for block in _blocks(values):
+        if output.add(block.astype(header.dtype, copy=False).tobytes()):
+            output.spill()
+    output.close()
+
+
+def _stored_dtype(values: NDArray[Any]) -> np.dtype[Any]:
+    """It depends on the dtype alone, so that the parts of a dataset all get the same."""
+    dtype = values.dtype
+    if dtype.kind not in "biuf":
+        raise InvalidValueError(f"IDX holds integers and floats, got an array of {dtype}")
+    if (same := dtype.newbyteorder(">")) in TYPE_CODES:
+        return same
+    nearest_float = ">f4" if dtype.itemsize < 4 else ">f8"
+    stored: np.dtype[Any] = np.dtype({"b": "u1", "f": nearest_float}.get(dtype.kind, ">i4"))
+    for block in () if np.can_cast(dtype, stored) else _blocks(values):
+        with np.errstate(over="ignore"):
+            changed = (block.astype(stored) != block) & ~np.isnan(block)
+        if changed.any():
+            raise InvalidValueError(
+                f"IDX has no {dtype.name}, and {block[changed][0]!s} does not fit "
+                f"{stored.name} exactly: convert the array first"
+            )
+    return stored
+
+
+def _blocks(values: NDArray[Any]) -> Iterator[Any]:
+    """The values in C order, as flat arrays."""
+    return np.nditer(
+        values, ("external_loop", "buffered", "zerosize_ok"), order="C", buffersize=_BLOCK_VALUES
+    )

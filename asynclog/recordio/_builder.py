@@ -1,0 +1,147 @@
+"""Building a face-recognition dataset in the layout of insightface's `RecBuilder`."""
+
+from __future__ import annotations
+
+import errno
+import numbers
+import operator
+import os
+import pickle
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from asynclog._framing.atomic import replacing
+from asynclog._framing.codec import check_payload_size
+from asynclog._framing.recordio import RECORDIO
+from asynclog._framing.sources import StrPath
+from asynclog.errors import CorruptDataError, InvalidValueError, WriteError, WriterClosedError
+from asynclog.recordio._decoding import opened
+from asynclog.recordio._files import MXIndexedRecordIO
+from asynclog.recordio._header import FLOAT32_EXACT, IRHeader, label_values, pack
+from asynclog.recordio._images import encode_image
+
+_FILES = ("train.rec", "train.idx", "train.meta", "property")
+_PICKLE_PROTOCOL = 5
+_ENCODED = bytes | bytearray | memoryview
+
+
+class RecBuilder:
+    """Writes `train.rec`, `train.idx`, `train.meta` and `property` into the directory `path`.
+
+    An image is a BGR array or a PIL image, stored as JPEG, or an image file's bytes, stored as
+    they are. `image_size` only goes into `property`: nothing is resized. A call that raises for
+    bad input has written nothing. A builder belongs to one thread.
+    """
+
+    def __init__(self, path: StrPath, image_size: Iterable[int] = (112, 112)) -> None:
+        try:
+            height, width = map(operator.index, image_size)
+        except (TypeError, ValueError):
+            raise InvalidValueError(f"image_size must be two integers, got {image_size!r}") from None
+        self.path = path
+        self.image_size = (height, width)
+        self.widx = 0  # the next key
+        self.wlabel = 0  # where `add` starts to look for an unused class
+        self.max_label: float = -1
+        self.meta: list[dict[str, Any]] = []
+        self._classes: set[float] = set()
+        self._needs_header_record = False
+        self._directory = Path(path).absolute()
+        for name in _FILES:
+            if os.path.lexists(existing := os.path.join(path, name)):
+                raise FileExistsError(errno.EEXIST, "A dataset is already there", existing)
+        self._directory.mkdir(parents=True, exist_ok=True)
+        records, index = self._directory / "train.rec", self._directory / "train.idx"
+        records.touch(exist_ok=False)  # of two builders that start together, one fails here
+        self.writer = MXIndexedRecordIO(index, records, "w")
+
+    def add(self, imgs: Iterable[Any]) -> None:
+        """Add the images of one new identity. Its class is the lowest that is not yet in use."""
+        is_one_image = isinstance(imgs, str | _ENCODED | Image.Image) or (
+            getattr(imgs, "ndim", 4) != 4 and getattr(imgs, "dtype", None) != "O"
+        )
+        if is_one_image or not isinstance(imgs, Iterable):
+            raise InvalidValueError(
+                f"add takes a list of images or an (N, H, W, C) array, got one "
+                f"{type(imgs).__name__}: use add([img]) or add_image(img, label)"
+            )
+        bodies = [_encode(img) for img in imgs]
+        if not bodies:
+            raise InvalidValueError("an identity needs at least one image")
+        while self.wlabel in self._classes:
+            self.wlabel += 1
+        label = self.wlabel
+        self._write(bodies, label, _class_of(label))
+
+    def add_image(self, img: Any, label: Any) -> None:
+        """Add one image. `label` is its class, or a sequence of numbers with the class first."""
+        image_class = _class_of(label)
+        self._write([_encode(img)], label, image_class)
+
+    def _write(self, bodies: list[bytes], label: Any, image_class: float) -> None:
+        if not self.writer.is_open:
+            raise WriterClosedError(f"the builder of {self.path} is closed")
+        # insightface's loader takes any array label at key 0 for the header of the MS1M layout.
+        # So such a dataset gets that header, and its images start at key 1.
+        needs_header_record = not self.meta and not isinstance(label, numbers.Real)
+        first_key = 1 if needs_header_record else self.widx
+        payloads = [pack((0, label, key, 0), body) for key, body in enumerate(bodies, first_key)]
+        check_payload_size(RECORDIO, max(map(len, payloads)))
+        self._needs_header_record |= needs_header_record
+        self._classes.add(image_class)
+        self.max_label = max(self.max_label, image_class)
+        self.wlabel += image_class == self.wlabel
+        self.widx = first_key + len(payloads)
+        failure = None
+        for key, payload in enumerate(payloads, first_key):
+            self.meta.append({"image_index": key, "image_classes": [image_class]})
+            try:
+                self.writer.write_idx(key, payload)
+            except WriteError as error:  # the record is kept, and so must the identity's others be
+                failure = error
+        if failure:
+            raise failure
+
+    def close(self) -> None:
+        """Finish all four files. Closing twice is fine."""
+        if not self.writer.is_open:
+            return
+        with self.writer:
+            if self._needs_header_record:
+                self.writer.write_idx(0, pack(IRHeader(0, [self.widx, self.widx], 0, 0), b""))
+        with replacing(self._directory / "train.meta") as file:
+            pickle.dump(self.meta, file, _PICKLE_PROTOCOL)
+        height, width = self.image_size
+        with replacing(self._directory / "property") as file:
+            file.write(f"{int(self.max_label) + 1},{height},{width}\n{len(self.meta)}\n".encode())
+
+    def __enter__(self) -> RecBuilder:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _encode(img: Any) -> bytes:
+    if not isinstance(img, _ENCODED):
+        return encode_image(img)
+    try:
+        with opened(body := bytes(img)):
+            return body
+    except CorruptDataError as error:
+        raise InvalidValueError(f"expected the bytes of an image file: {error.reason}") from None
+
+
+def _class_of(label: object) -> float:
+    """As a Python number, so that reading `train.meta` needs no NumPy."""
+    values = label_values(label)
+    if not len(values) or not abs(values[0].item()) <= FLOAT32_EXACT:
+        raise InvalidValueError(
+            f"a label must start with a class of at most {FLOAT32_EXACT:,}, the last integer "
+            f"that RecordIO's float32 holds with all below it, got {label!r}"
+        )
+    first = label[0] if isinstance(label, list | tuple) else label
+    return int(first) if isinstance(first, numbers.Integral) else values[0].item()

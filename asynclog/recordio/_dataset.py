@@ -1,0 +1,125 @@
+"""A RecordIO file of labelled images as a map-style dataset."""
+
+from __future__ import annotations
+
+import errno
+import operator
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asynclog._framing.sources import StrPath
+from asynclog.errors import CorruptDataError, InvalidValueError
+from asynclog.recordio._decoding import decode_rgb
+from asynclog.recordio._files import MXIndexedRecordIO
+from asynclog.recordio._header import IRHeader, unpack
+
+
+class ImageRecordDataset:
+    """Samples of (RGB uint8 array of shape (H, W, 3), label), for a torch `DataLoader` or any loop.
+
+    `path` is a `.rec` file with its `.idx` beside it, or their directory. The label is the class:
+    the first stored number, as an int if it is whole. With `all_labels=True` it is a float32 array
+    of every stored number. `transform` is applied to the image. `keys` has each sample's key.
+    """
+
+    def __init__(
+        self,
+        path: StrPath,
+        transform: Callable[[NDArray[np.uint8]], Any] | None = None,
+        *,
+        all_labels: bool = False,
+    ) -> None:
+        records = _find_records(Path(path))
+        index = records.with_suffix(".idx")
+        if not index.exists():
+            raise FileNotFoundError(
+                errno.ENOENT, "No index; asynclog.recordio.build_index makes one", str(index)
+            )
+        self.transform = transform
+        self._all_labels = all_labels
+        self._records = MXIndexedRecordIO(index, records, "r")
+        try:
+            self.keys: NDArray[np.int64] = self._image_keys()
+        except BaseException:
+            self.close()
+            raise
+
+    def _image_keys(self) -> NDArray[np.int64]:
+        listed, distinct = self._records.keys, self._records.idx
+        keys: NDArray[np.int64] = np.array(listed if len(listed) == len(distinct) else [*distinct])
+        if 0 not in distinct:
+            return keys
+        header, body = self._read(0)
+        if header.flag != 2 or body:
+            return keys
+        # The MS1M layout: this header, then the images, then a record for each identity.
+        keys = np.sort(keys[keys > 0])
+        first_identity = int(np.nan_to_num(header.label[0]).clip(0, 2**62))
+        count = int(keys.searchsorted(first_identity))
+        # The header is float32, so past 2**24 keys its boundary can be a little off.
+        while count and not self._read(keys[count - 1])[1]:
+            count -= 1
+        while count < len(keys) and self._read(keys[count])[1]:
+            count += 1
+        return keys[:count]
+
+    def _read(self, key: Any) -> tuple[IRHeader, bytes]:
+        payload = self._records.read_idx(int(key))
+        try:
+            return unpack(payload)
+        except CorruptDataError as error:
+            raise self._locate(error, key) from None
+
+    def _locate(self, error: CorruptDataError, key: Any) -> CorruptDataError:
+        records = self._records
+        return CorruptDataError(f"key {key}: {error.reason}", records.uri, records.idx[key])
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, position: int) -> tuple[Any, Any]:
+        key = self.keys[operator.index(position)]
+        header, body = self._read(key)
+        try:
+            image = decode_rgb(body)
+        except CorruptDataError as error:
+            raise self._locate(error, key) from error.__cause__
+        return image if self.transform is None else self.transform(image), self._label(header)
+
+    def _label(self, header: IRHeader) -> Any:
+        if self._all_labels:
+            return np.array(header.label, np.float32, ndmin=1)
+        first = float(header.label[0] if header.flag else header.label)
+        return int(first) if first.is_integer() else first
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return (self[position] for position in range(len(self)))
+
+    def close(self) -> None:
+        self._records.close()
+
+    def __enter__(self) -> ImageRecordDataset:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _find_records(path: Path) -> Path:
+    if not path.is_dir():
+        found = [path.with_suffix(".rec") if path.suffix == ".idx" else path]
+    elif (path / "train.rec").exists():
+        found = [path / "train.rec"]
+    else:
+        found = sorted(file for file in path.glob("*.rec") if not file.name.startswith("."))
+    if len(found) > 1:
+        names = ", ".join(repr(file.name) for file in found)
+        raise InvalidValueError(f"{path} holds several .rec files, so name one: {names}")
+    if not found or not found[0].exists():
+        raise FileNotFoundError(errno.ENOENT, "No .rec file", os.fspath(path))
+    return found[0]

@@ -1,0 +1,241 @@
+"""mxnet's two file classes.
+
+Keyed reads and iteration share no state, so any thread or forked process may use them. Only
+`read`, `seek` and `tell` use the cursor. Writes land whole and in call order from any thread.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, MutableSequence
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from asynclog._framing.recordio import RECORDIO
+from asynclog._framing.sources import StrPath
+from asynclog._records.plain_writer import BufferedOutput, frame
+from asynclog._records.random_access import RecordFile
+from asynclog._warn import warn
+from asynclog.errors import InvalidValueError, WriterClosedError
+from asynclog.recordio._index import DictIndex, KeyIndex, KeyList, index_line, load_index
+
+_Self = TypeVar("_Self", bound="MXRecordIO")
+
+
+class MXRecordIO:
+    """Reads (`flag="r"`) or writes (`flag="w"`, which empties the file) records in order."""
+
+    def __init__(self, uri: StrPath, flag: str) -> None:
+        if flag not in ("r", "w"):
+            raise InvalidValueError(f"flag must be 'r' or 'w', got {flag!r}")
+        self.uri = os.fspath(uri)
+        self.flag = flag
+        self.writable = flag == "w"
+        self.is_open = False
+        self._file: RecordFile | None = None
+        self._outputs: list[BufferedOutput] = []
+        self._lock = threading.Lock()
+        self.open()
+
+    def open(self) -> None:
+        """Open the file, unless it is open already."""
+        if self.is_open:
+            return
+        self._cursor = 0
+        self._count: int | None = 0 if self.writable else None
+        try:
+            self._open_files()
+        except BaseException:
+            self.close()
+            raise
+        self.is_open = True
+
+    def _open_files(self) -> None:
+        if self.writable:
+            weakref.finalize(self, _close_all, self._outputs)  # a forgotten `close` loses nothing
+            self._outputs.append(BufferedOutput(self.uri))
+        else:
+            self._file = RecordFile(self.uri, RECORDIO)
+
+    def close(self) -> None:
+        with self._lock:
+            file, outputs = self._file, self._outputs
+            self._file, self._outputs, self.is_open = None, [], False
+            if file is not None:
+                file.close()
+            _close_all(outputs)
+
+    def reset(self) -> None:
+        """Go back to the first record. A writer starts an empty file again."""
+        self.close()
+        self.open()
+
+    def read(self) -> bytes | None:
+        """The next payload, or None at the end."""
+        file = self._file or self._refuse("r")
+        with self._lock:
+            if self._cursor == file.size():
+                return None
+            payload, size = file.read(self._cursor)
+            self._cursor += size
+        return payload
+
+    def write(self, buf: bytes | bytearray | memoryview) -> None:
+        record = frame(RECORDIO, buf)
+        with self._lock:
+            if self._add(record):
+                self._spill()
+
+    def _add(self, record: bytes) -> bool:
+        is_full = (self._outputs or self._refuse("w"))[0].add(record)
+        self._count = (self._count or 0) + 1
+        return is_full
+
+    def _spill(self) -> None:
+        for output in self._outputs:  # records first, so that an index never runs ahead of them
+            output.spill()
+
+    def tell(self) -> int:
+        """The offset of the next record to be read or written."""
+        return (self._outputs or self._refuse("w"))[0].position if self.writable else self._cursor
+
+    def __iter__(self) -> Iterator[bytes]:
+        """Every payload from the first, whatever `read` has done."""
+        return (payload for _, payload in (self._file or self._refuse("r")).scan())
+
+    def __len__(self) -> int:
+        """The number of records. A reader without an index goes through the file once."""
+        if self._count is None:
+            self._count = sum(1 for _ in self)
+        return self._count
+
+    def __bool__(self) -> bool:
+        return True  # `if reader:` asks whether there is one, and must not count records
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.writable:
+            raise TypeError(f"the writer of {self.uri} cannot be pickled: a file has one writer")
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+    def _refuse(self, needed_flag: str) -> NoReturn:
+        if self.flag != needed_flag:
+            raise InvalidValueError(
+                f"{self.uri} was opened with flag {self.flag!r}; this needs {needed_flag!r}"
+            )
+        raise (WriterClosedError if self.writable else InvalidValueError)(f"{self.uri} is closed")
+
+
+class MXIndexedRecordIO(MXRecordIO):
+    """Reads or writes records by key. The index path comes first, as in mxnet."""
+
+    def __init__(
+        self, idx_path: StrPath, uri: StrPath, flag: str, key_type: Callable[[Any], Any] = int
+    ) -> None:
+        self.idx_path = os.fspath(idx_path)
+        self.key_type = key_type
+        if os.path.realpath(idx_path) == os.path.realpath(uri):
+            raise InvalidValueError(f"the index and the records need two files, got {uri} twice")
+        super().__init__(uri, flag)
+
+    def _open_files(self) -> None:
+        self._keys: MutableSequence[Any] | None = None
+        self._written = DictIndex()
+        self._index: KeyIndex = self._written
+        if not self.writable:
+            self._index = load_index(self.idx_path, self.key_type)
+        super()._open_files()
+        if self._file is None:
+            self._outputs.append(BufferedOutput(self.idx_path))
+        else:
+            offsets = np.asarray(self._index.offsets)
+            last = int(offsets.max()) if len(offsets) else None
+            self._file.warn_of_unindexed_tail(self.idx_path, last)
+
+    @property
+    def keys(self) -> MutableSequence[Any]:
+        """The keys in the order of the index file."""
+        if self._keys is None:
+            self._keys = KeyList(self._index.row_keys)
+        return self._keys
+
+    @property
+    def idx(self) -> Mapping[Any, int]:
+        """The offset of each key."""
+        return self._index
+
+    def seek(self, idx: Any) -> None:
+        """Make the record of the key `idx` the next that `read` returns."""
+        if self._file is None:
+            self._refuse("r")
+        self._cursor = self._index[idx]
+
+    def read_idx(self, idx: Any) -> bytes:
+        """The payload of the key `idx`, or `KeyError`. `read` then goes on from there."""
+        file = self._file or self._refuse("r")
+        offset, guess = self._index.locate(idx)
+        payload, size = file.read(offset, guess)
+        self._cursor = offset + size
+        return payload
+
+    def write_idx(self, idx: Any, buf: bytes | bytearray | memoryview) -> None:
+        key = idx if type(idx) is int is self.key_type else self._convert_key(idx)
+        record = frame(RECORDIO, buf)
+        with self._lock:
+            records, index = self._outputs or self._refuse("w")
+            if key in self._written:
+                warn(f"a key was written twice to {self.idx_path}: read_idx finds the later record")
+            offset = records.position
+            is_full = self._add(record)
+            index.add(index_line(key, offset))
+            self._written.add(key, offset)
+            if is_full:
+                self._spill()
+
+    def _convert_key(self, idx: Any) -> Any:
+        """The key as `key_type`, if a reader of the index would get the same key back."""
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            key = self.key_type(idx)
+            text = str(key).encode().decode("utf-8-sig")
+            is_rounded = isinstance(key, int) and isinstance(idx, numbers.Real) and key != idx
+            fits_a_line = text[:1].strip() and not any(each in text for each in "\t\r\n")
+            if fits_a_line and not is_rounded and self.key_type(text) == key:
+                return key
+        raise InvalidValueError(
+            f"the key {idx!r} would not read back as itself: it must be exactly a "
+            f"{getattr(self.key_type, '__name__', 'key_type')}, not empty, and free of tabs, "
+            "line breaks and leading spaces"
+        )
+
+    def __iter__(self) -> Iterator[bytes]:
+        """The payload of each line of the index, in order."""
+        file, index = self._file or self._refuse("r"), self._index
+        return (file.read(*index.span(row))[0] for row in range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self._index.offsets)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._index
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_keys": None}
+
+
+def _close_all(outputs: list[BufferedOutput]) -> None:
+    with contextlib.ExitStack() as stack:
+        for output in reversed(outputs):
+            stack.callback(output.close)

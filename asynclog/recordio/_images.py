@@ -1,0 +1,116 @@
+"""Images in records, with the conventions of OpenCV, which mxnet uses: arrays are BGR or BGRA."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image
+
+from asynclog._warn import warn
+from asynclog.errors import InvalidValueError
+from asynclog.recordio._decoding import decode_gray, decode_rgb, decode_unchanged
+from asynclog.recordio._header import IRHeader, pack, unpack
+from asynclog.recordio._png16 import encode_png16
+
+_FORMATS = {
+    ".jpg": "JPEG",
+    ".jpeg": "JPEG",
+    ".png": "PNG",
+    ".bmp": "BMP",
+    ".webp": "WEBP",
+    ".tif": "TIFF",
+    ".tiff": "TIFF",
+}
+_DECODERS = {-1: decode_unchanged, 0: decode_gray, 1: decode_rgb}
+
+
+def pack_img(
+    header: Sequence[Any], img: ArrayLike, quality: int = 95, img_fmt: str = ".jpg"
+) -> bytes:
+    """A payload from a header and an image: (H, W), (H, W, 1), BGR, BGRA, or a PIL image.
+
+    `quality` is 1 to 100 for JPEG, and the compression level 0 to 9 for PNG; both are clamped.
+    """
+    return pack(header, encode_image(img, quality, img_fmt))
+
+
+def unpack_img(
+    s: bytes | bytearray | memoryview, iscolor: int = -1
+) -> tuple[IRHeader, NDArray[Any]]:
+    """The header and the image of a payload.
+
+    `iscolor` is -1 for the image as stored, 0 for gray and 1 for BGR. The last two give uint8,
+    drop alpha and apply the EXIF orientation.
+    """
+    if iscolor not in _DECODERS:
+        raise InvalidValueError(f"iscolor must be -1, 0 or 1, got {iscolor!r}")
+    header, body = unpack(s)
+    return header, _swap_red_and_blue(_DECODERS[iscolor](body))
+
+
+def encode_image(img: ArrayLike, quality: int = 95, img_fmt: str = ".jpg") -> bytes:
+    kind = _FORMATS.get("." + str(img_fmt).lower().lstrip("."))
+    if kind is None:
+        raise InvalidValueError(f"img_fmt must be one of {', '.join(_FORMATS)}, got {img_fmt!r}")
+    pixels = _rgb_pixels(img)
+    level = min(max(int(quality), 0), 9)
+    if kind == "PNG" and pixels.dtype.type is np.uint16:
+        return encode_png16(pixels, level)
+    if kind == "JPEG" and pixels.ndim == 3:
+        pixels = pixels[..., :3]
+    options: dict[str, dict[str, Any]] = {
+        "JPEG": {"quality": min(max(int(quality), 1), 100)},
+        "PNG": {"compress_level": level},
+        "WEBP": {"lossless": True, "exact": True},
+    }
+    encoded = io.BytesIO()
+    try:
+        Image.fromarray(_as_uint8(pixels)).save(encoded, kind, **options.get(kind, {}))
+    except (OSError, ValueError) as error:
+        raise InvalidValueError(
+            f"cannot encode an image of shape {pixels.shape} as {kind}: {error}"
+        ) from error
+    return encoded.getvalue()
+
+
+def _rgb_pixels(img: ArrayLike) -> NDArray[Any]:
+    if isinstance(img, Image.Image):  # it knows its own colours, so there is nothing to swap
+        is_gray = Image.getmodebase(img.mode) == "L" and img.mode not in ("1", "LA")
+        mode = "RGBA" if img.has_transparency_data else "RGB"
+        return np.asarray(img if is_gray else img.convert(mode))
+    pixels = np.asarray(img)
+    if pixels.dtype.kind not in "iuf":
+        raise InvalidValueError(
+            f"an image must be an array of numbers, got {type(img).__name__} of {pixels.dtype}"
+        )
+    if not pixels.size or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise InvalidValueError(
+            f"an image must have the shape (H, W) or (H, W, C) with 1, 3 or 4 channels, "
+            f"got {pixels.shape}"
+        )
+    return _swap_red_and_blue(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+
+
+def _as_uint8(pixels: NDArray[Any]) -> NDArray[np.uint8]:
+    """Rounded and clipped, never scaled, as OpenCV does. Unlike OpenCV, it says so."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    rounded = np.rint(pixels.astype(np.float64))
+    clipped: NDArray[np.uint8] = np.nan_to_num(rounded).clip(0, 255).astype(np.uint8)
+    if (clipped != rounded).any():
+        warn("pixel values outside 0 to 255 were clipped")
+    elif pixels.dtype.kind == "f" and 0 < pixels.max() <= 1:
+        warn("an image of floats from 0 to 1 is stored almost black: multiply it by 255")
+    return clipped
+
+
+def _swap_red_and_blue(pixels: NDArray[Any]) -> NDArray[Any]:
+    if pixels.ndim == 2:
+        return pixels
+    swapped = pixels.copy()
+    swapped[..., 0], swapped[..., 2] = pixels[..., 2], pixels[..., 0]
+    return swapped

@@ -1,0 +1,190 @@
+"""The key-to-offset index of a RecordIO file, small enough for 40 million keys.
+
+A row is a line of the index file. If a key is listed twice, its later row wins.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import operator
+from array import array
+from collections import UserList
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asynclog._framing.sources import StrPath
+from asynclog._framing.text_index import read_integer_columns, read_rows
+
+_LAYOUT = "a key, a tab and an offset"
+_INTEGER_LAYOUT = "an integer key, a tab and an offset (other keys need key_type=str)"
+_BLOCK_ROWS = 1 << 16  # bounds scratch arrays
+_MAX_TABLE_SLOTS_PER_KEY = 2  # at 4 bytes a slot, no larger than a sorted order
+
+
+class KeyIndex(Mapping[Any, int]):
+    """A read-only mapping from key to offset."""
+
+    row_keys: Any
+    offsets: Any
+
+    def row_of(self, key: Any) -> int:
+        raise NotImplementedError
+
+    def locate(self, key: Any) -> tuple[int, int]:
+        """The key's offset, and a guess of its record's size."""
+        return self.span(self.row_of(key))
+
+    def span(self, row: int) -> tuple[int, int]:
+        offset = self.offsets[row]
+        return offset, self.offsets[row + 1] - offset if row + 1 < len(self.offsets) else 0
+
+    def __getitem__(self, key: Any) -> int:
+        return self.locate(key)[0]
+
+    def __repr__(self) -> str:
+        return f"<index of {len(self.offsets):,} records>"
+
+
+class DictIndex(KeyIndex):
+    """For any keys, and for writing."""
+
+    def __init__(self) -> None:
+        self.row_keys = []
+        self.offsets = array("q")
+        self._rows: dict[Any, int] = {}
+
+    def add(self, key: Any, offset: int) -> None:
+        self._rows[key] = len(self.offsets)
+        self.row_keys.append(key)
+        self.offsets.append(offset)
+
+    def row_of(self, key: Any) -> int:
+        return self._rows[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._rows
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._rows)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+
+class IntegerIndex(KeyIndex):
+    """Integer keys in flat arrays, which forked workers share since they hold no reference counts.
+
+    Dense keys, in any order, are looked up in a table, and sparse ones by binary search.
+    """
+
+    def __init__(self, keys: NDArray[np.int64], offsets: NDArray[np.int64]) -> None:
+        self._keys = keys
+        # A memoryview gives Python integers, and faster than an array gives its own.
+        self.row_keys, self.offsets = keys.data, offsets.data
+        self._lowest, self._highest = (int(keys.min()), int(keys.max())) if len(keys) else (0, -1)
+        slots = self._highest - self._lowest + 1
+        self._table: Any = ()
+        self._order: NDArray[np.intp] | None = None
+        if slots <= min(len(keys) * _MAX_TABLE_SLOTS_PER_KEY, 2**30) and len(keys) < 2**31:
+            self._table = self._rows_by_key(slots).data
+        else:
+            self._order = keys.argsort(kind="stable")
+
+    def _rows_by_key(self, slots: int) -> NDArray[np.int32]:
+        table = np.full(slots, -1, np.int32)
+        for start in range(0, len(self._keys), _BLOCK_ROWS):
+            block = self._keys[start : start + _BLOCK_ROWS]
+            table[block - self._lowest] = np.arange(start, start + len(block))
+        return table
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return IntegerIndex, (self._keys, np.asarray(self.offsets))
+
+    def row_of(self, key: Any) -> int:
+        number = key if type(key) is int else _as_integer(key)
+        if self._lowest <= number <= self._highest:
+            if self._order is None:
+                row: int = self._table[number - self._lowest]
+            else:
+                row = int(self._order[self._keys.searchsorted(number, "right", self._order) - 1])
+                row = row if self.row_keys[row] == number else -1
+            if row >= 0:
+                return row
+        raise KeyError(key)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.row_keys if len(self) == len(self._keys) else dict.fromkeys(self.row_keys))
+
+    def __len__(self) -> int:
+        return self._distinct_keys
+
+    @cached_property
+    def _distinct_keys(self) -> int:
+        if self._order is None:
+            return int(np.count_nonzero(np.asarray(self._table) >= 0))
+        ordered = self._keys[self._order]
+        return 1 + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
+
+
+def _as_integer(key: Any) -> int:
+    """What a dict of integers would find `key` under. Labels, being floats, often serve as keys."""
+    with contextlib.suppress(TypeError):
+        return operator.index(key)
+    if isinstance(key, numbers.Real) and float(key).is_integer():
+        return int(float(key))
+    raise KeyError(key)
+
+
+class KeyList(UserList[Any]):
+    """The keys in file order, as a list that is only built once something needs all of it."""
+
+    def __init__(self, keys: Any) -> None:
+        self._keys = keys
+
+    @cached_property
+    def data(self) -> list[Any]:  # type: ignore[override]
+        self._keys = keys = list(self._keys)
+        return keys
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._keys)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __getitem__(self, position: Any) -> Any:
+        found = self._keys[position]
+        return list(found) if isinstance(position, slice) else found
+
+    def __array__(self, dtype: Any = None, copy: object = None) -> NDArray[Any]:
+        return np.array(self._keys, dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    def copy(self) -> Any:
+        return list(self)
+
+    __copy__ = copy
+
+
+def load_index(path: StrPath, key_type: Callable[[Any], Any]) -> KeyIndex:
+    if key_type is int:
+        with contextlib.suppress(OverflowError):
+            return IntegerIndex(*read_integer_columns(path, _INTEGER_LAYOUT))
+    index = DictIndex()
+    for key, offset in read_rows(path, key_type, _LAYOUT):
+        index.add(key, offset)
+    return index
+
+
+def index_line(key: object, offset: int) -> bytes:
+    return f"{key!s}\t{offset}\n".encode()

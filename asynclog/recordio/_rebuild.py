@@ -1,0 +1,53 @@
+"""Making a lost index again from the records."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+from array import array
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from asynclog._framing.atomic import replacing
+from asynclog._framing.recordio import RECORDIO
+from asynclog._framing.sources import StrPath
+from asynclog._records.random_access import RecordFile
+from asynclog.errors import CorruptDataError, InvalidValueError
+from asynclog.recordio._header import unpack
+from asynclog.recordio._index import index_line
+
+
+def build_index(
+    path: StrPath,
+    index_path: StrPath | None = None,
+    *,
+    keys: Literal["auto", "position"] = "auto",
+) -> Path:
+    """Write the index of a `.rec` file, by default beside it as `.idx`, and return its path.
+
+    The keys are the ids in the records' headers, as im2rec and insightface assign them. If a
+    record has no header or an id repeats, or with `keys="position"`, they are 0, 1, 2 and so on.
+    An existing index is never replaced, because the records may not be able to give its keys.
+    """
+    if keys not in ("auto", "position"):
+        raise InvalidValueError(f"keys must be 'auto' or 'position', got {keys!r}")
+    target = Path(path).with_suffix(".idx") if index_path is None else Path(index_path)
+    if target.is_file() and target.stat().st_size:
+        raise FileExistsError(errno.EEXIST, "Remove the old index first", os.fspath(target))
+    offsets, ids = array("q"), array("Q")
+    with contextlib.closing(RecordFile(path, RECORDIO)) as file:
+        for offset, payload in file.scan():
+            offsets.append(offset)
+            if keys == "auto":
+                try:
+                    ids.append(unpack(payload)[0].id)
+                except CorruptDataError:
+                    keys = "position"
+    ordered = np.sort(ids)
+    has_ids = keys == "auto" and not (ordered[1:] == ordered[:-1]).any()
+    with replacing(target) as index:
+        index.writelines(map(index_line, ids if has_ids else range(len(offsets)), offsets))
+    return target
