@@ -1,5 +1,17 @@
 """The TensorBoard writer for asyncio."""
 
+from asynclog._events.reading import (
+    LoggedAudio,
+    LoggedHistogram,
+    LoggedImage,
+    LoggedValue,
+    ScalarLog,
+    ScalarSeries,
+    follow,
+    read_events,
+    read_scalars,
+    read_values,
+)
 from asynclog._version import __version__
 from asynclog.errors import (
     AsynclogError,
@@ -17,9 +29,19 @@ __all__ = [
     "AsynclogWarning",
     "CorruptDataError",
     "InvalidValueError",
+    "LoggedAudio",
+    "LoggedHistogram",
+    "LoggedImage",
+    "LoggedValue",
     "QueueFullError",
+    "ScalarLog",
+    "ScalarSeries",
     "TruncatedDataError",
     "WriteError",
     "WriterClosedError",
     "__version__",
+    "follow",
+    "read_events",
+    "read_scalars",
+    "read_values",
 ]

@@ -1,0 +1,116 @@
+"""A stored file as batches of verified records, and what happens to its damage."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, Literal
+
+from asynclog._events.reading.storage import Storage, StoredFile
+from asynclog._framing.compression import Decompressor
+from asynclog._framing.signatures import HEAD_BYTES, Compression, detect_compression
+from asynclog._framing.sources import CHUNK_BYTES
+from asynclog._framing.tfrecord import HEADER_BYTES
+from asynclog._framing.tfrecord_scan import Damage, Frames, FrameScanner
+from asynclog._warn import warn
+from asynclog.errors import CorruptDataError, InvalidValueError, TruncatedDataError
+
+OnDamage = Literal["raise", "skip"]
+Progress = Callable[[int], object]
+
+# Past this, one warning sums up the rest: a shredded file would give millions.
+_MAX_WARNINGS_PER_FILE = 10
+
+
+def check_on_damage(on_damage: OnDamage) -> None:
+    if on_damage not in ("raise", "skip"):
+        raise InvalidValueError(f"on_damage must be 'raise' or 'skip', got {on_damage!r}")
+
+
+class DamagePolicy:
+    """Raises or warns for the damage of one file."""
+
+    def __init__(self, name: str, on_damage: OnDamage) -> None:
+        self.skips = on_damage == "skip"
+        self._name = name
+        self._places = 0
+        self._unreported: list[Damage] = []
+
+    def report(self, damage: Damage) -> None:
+        if not self.skips:
+            raise CorruptDataError(damage.reason, self._name, damage.offset)
+        self._places += 1
+        if self._places > _MAX_WARNINGS_PER_FILE:
+            self._unreported.append(damage)
+        else:
+            warn(
+                f"{self._name}, offset {damage.offset}: "
+                f"skipped {damage.size:,} damaged bytes: {damage.reason}"
+            )
+
+    def sum_up(self) -> None:
+        rest, self._unreported = self._unreported, []
+        if rest:
+            size = sum(damage.size for damage in rest)
+            warn(f"{self._name}: skipped {size:,} more damaged bytes in {len(rest):,} places")
+
+
+class Inflater:
+    """Passes a file's chunks on, decompressed if need be, until the compression is damaged."""
+
+    def __init__(self, name: str) -> None:
+        self.compression: Compression | None = None
+        self.failure: CorruptDataError | None = None
+        self._name = name
+        self._head: bytes | None = b""
+        self._decompressor: Decompressor | None = None
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        if self._head is not None:
+            self._head += chunk
+            if len(self._head) < HEADER_BYTES:
+                return
+            chunk, self._head = self._head, None
+            self.compression = detect_compression(chunk[:HEAD_BYTES])
+            if self.compression:
+                self._decompressor = Decompressor(self.compression, self._name)
+        if self._decompressor is None:
+            yield chunk
+        elif self.failure is None:
+            try:
+                yield from filter(None, self._decompressor.feed(chunk))
+            except CorruptDataError as error:
+                self.failure = error
+
+    def read(self, stream: BinaryIO, progress: Progress | None = None) -> Iterator[bytes]:
+        """The whole of a stream."""
+        while chunk := stream.read(CHUNK_BYTES):
+            if progress:
+                progress(len(chunk))
+            yield from self.feed(chunk)
+        if self._head:
+            yield self._head
+        if self._decompressor and self.failure is None:
+            try:
+                self._decompressor.finish()
+            except TruncatedDataError as error:
+                self.failure = error
+
+    def damage(self, file_size: int) -> Damage | None:
+        """Damaged compression takes the rest of the file with it. A cut stream is a cut tail."""
+        if self.failure is None or isinstance(self.failure, TruncatedDataError):
+            return None
+        offset = self.failure.offset or 0
+        return Damage(offset, file_size - offset, self.failure.reason)
+
+
+def read_frames(
+    storage: Storage, file: StoredFile, policy: DamagePolicy, progress: Progress | None = None
+) -> Iterator[Frames]:
+    """The caller reports each batch's damage, so that it comes after the records before it."""
+    inflater, scanner = Inflater(file.name), FrameScanner(resync=policy.skips)
+    with storage.open(file) as stream:
+        yield from map(scanner.feed, inflater.read(stream, progress))
+    yield scanner.finish()
+    if damage := inflater.damage(file.size):
+        policy.report(damage)
+    policy.sum_up()

@@ -1,0 +1,144 @@
+"""Where a log is kept: its runs and their event files, on a local disk or behind an fsspec URL."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO, Protocol
+
+from asynclog._framing.urls import (
+    Location,
+    StorageOptions,
+    as_url,
+    is_url,
+    open_filesystem,
+    redact,
+)
+from asynclog._warn import warn
+from asynclog.errors import AsynclogError, AsynclogWarning, InvalidValueError
+
+ROOT_RUN = "."
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    path: str  # as the storage knows it
+    name: str  # as messages show it
+    relative: str  # to the location, with `/`; empty if the location is this very file
+    size: int
+
+    @property
+    def run(self) -> str:
+        return posixpath.dirname(self.relative) or ROOT_RUN
+
+
+class Storage(Protocol):
+    """One file, or a folder and all below it."""
+
+    name: str
+
+    def list_files(self, containing: str = "") -> list[StoredFile]:
+        """The location itself if it is a file, else the files with `containing` in their names."""
+
+    def open(self, file: StoredFile) -> contextlib.AbstractContextManager[BinaryIO]: ...
+
+
+def open_storage(location: Location, storage_options: StorageOptions | None = None) -> Storage:
+    if not isinstance(location, str | os.PathLike):
+        raise InvalidValueError(f"expected a path or a URL, got {type(location).__name__}")
+    if is_url(location):
+        return RemoteStorage(as_url(location), storage_options)
+    return LocalStorage(os.fspath(location))
+
+
+def event_files(storage: Storage) -> list[StoredFile]:
+    """The files that TensorBoard would read, by run and then by name."""
+    files = [
+        file
+        for file in storage.list_files("tfevents")
+        if not file.relative.endswith(".profile-empty")
+    ]
+    return sorted(files, key=lambda file: (file.run != ROOT_RUN, file.run, file.relative))
+
+
+class LocalStorage:
+    def __init__(self, path: str) -> None:
+        self.name = path
+
+    def list_files(self, containing: str = "") -> list[StoredFile]:
+        size = os.stat(self.name).st_size
+        if not os.path.isdir(self.name):
+            return [StoredFile(self.name, self.name, "", size)]
+        return list(self._walk(self.name, "", containing, frozenset()))
+
+    def open(self, file: StoredFile) -> BinaryIO:
+        return open(file.path, "rb")
+
+    def _walk(
+        self, folder: str, prefix: str, containing: str, parents: frozenset[str]
+    ) -> Iterator[StoredFile]:
+        real = os.path.realpath(folder)
+        if real in parents:  # links are followed, as TensorBoard does, but not in circles
+            return
+        for entry in list(os.scandir(folder)):
+            relative = prefix + entry.name
+            try:
+                if entry.is_dir():
+                    yield from self._walk(entry.path, relative + "/", containing, parents | {real})
+                elif containing in entry.name and entry.is_file():
+                    yield StoredFile(entry.path, entry.path, relative, entry.stat().st_size)
+            except FileNotFoundError:
+                continue  # deleted since the listing
+            except OSError as error:  # such as the `lost+found` of a mounted volume
+                warn(f"{entry.path} is left out: {error.strerror}")
+
+
+class RemoteStorage:
+    def __init__(self, url: str, storage_options: StorageOptions | None) -> None:
+        self.name = redact(url)
+        self._url = url
+        self._options = storage_options
+        with self._errors_redacted(self.name):
+            self._filesystem, self._root = open_filesystem(url, storage_options)
+
+    def list_files(self, containing: str = "") -> list[StoredFile]:
+        with self._errors_redacted(self.name):
+            self._filesystem.invalidate_cache()
+            root = self._filesystem.info(self._root)
+            if root["type"] != "directory":
+                return [StoredFile(self._root, self.name, "", root["size"] or 0)]
+            found = self._filesystem.find(self._root, detail=True)
+        files = []
+        for path, details in found.items():
+            relative = path.lstrip("/").removeprefix(self._root.strip("/")).lstrip("/")
+            if containing in posixpath.basename(path):
+                name = f"{self.name.removesuffix('/')}/{relative}"
+                files.append(StoredFile(path, name, relative, details["size"] or 0))
+        return files
+
+    @contextlib.contextmanager
+    def open(self, file: StoredFile) -> Iterator[BinaryIO]:
+        with self._errors_redacted(file.name), self._filesystem.open(file.path, "rb") as stream:
+            yield stream
+
+    def read_range(self, file: StoredFile, start: int, end: int) -> bytes:
+        with self._errors_redacted(file.name):
+            return bytes(self._filesystem.cat_file(file.path, start=start, end=end))
+
+    @contextlib.contextmanager
+    def _errors_redacted(self, name: str) -> Iterator[None]:
+        """Each back end has its own exceptions, and they quote URLs and keys: none is chained."""
+        try:
+            yield
+        except FileNotFoundError:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name) from None
+        except (AsynclogError, AsynclogWarning):
+            raise
+        except Exception as error:
+            reason = redact(f"{type(error).__name__}: {error}", self._url, self._options)
+            kind = PermissionError if isinstance(error, PermissionError) else OSError
+            raise kind(f"cannot read {name}: {reason}") from None

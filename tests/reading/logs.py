@@ -1,0 +1,69 @@
+"""Builds event files of any shape, right or wrong, without the writers."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+from asynclog._framing.tfrecord import TFRECORD
+from asynclog._summaries.tensor_proto import to_proto
+from asynclog.proto import Event, SessionLog, Summary
+
+NAME = "events.out.tfevents.1700000000.host"
+TIME = 1700000000.5
+
+
+def event(step, *values):
+    return Event(wall_time=TIME + step, step=step, summary=Summary(value=values))
+
+
+def scalar(tag, step, number):
+    return event(step, Summary.Value(tag=tag, simple_value=number))
+
+
+def tensor_value(tag, array, plugin=None):
+    value = Summary.Value(tag=tag, tensor=to_proto(np.asarray(array)))
+    if plugin:
+        value.metadata.plugin_data.plugin_name = plugin
+    return value
+
+
+def image_value(tag, data):
+    return Summary.Value(tag=tag, image=Summary.Image(encoded_image_string=data))
+
+
+def purge(step):
+    return Event(wall_time=TIME, step=step, session_log=SessionLog(status=SessionLog.START))
+
+
+def png(pixels):
+    stream = io.BytesIO()
+    Image.fromarray(np.asarray(pixels, np.uint8)).save(stream, "PNG")
+    return stream.getvalue()
+
+
+def framed(*records):
+    return TFRECORD.encode_many(
+        [each if isinstance(each, bytes) else each.SerializeToString() for each in records]
+    )
+
+
+def flipped(data, position):
+    copy = bytearray(data)
+    copy[position] ^= 0x40
+    return bytes(copy)
+
+
+def write_bytes(folder, data, name=NAME):
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / name).open("ab") as file:
+        file.write(data)
+    return folder / name
+
+
+def write(folder, *records, name=NAME):
+    return write_bytes(folder, framed(*records), name)
+
+
+def points(curve):
+    return list(zip(curve.steps.tolist(), curve.values.tolist(), strict=True))
