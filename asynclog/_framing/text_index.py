@@ -24,16 +24,24 @@ _INT64_MAX = 2**63 - 1
 _SHOWN_CHARACTERS = 60
 
 
-def read_integer_columns(path: StrPath, layout: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def parse_offset(text: str) -> int:
+    if not 0 <= (offset := int(text)) <= _INT64_MAX:
+        raise ValueError(text)
+    return offset
+
+
+def read_integer_columns(
+    path: StrPath, first_type: Callable[[str], int], layout: str
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Both columns, at 16 bytes a line. `layout` is how errors describe a line.
 
-    Raises `OverflowError` if the first column needs more than 64 bits.
+    Raises `OverflowError` if `first_type` gives a number that needs more than 64 bits.
     """
     first, second = array("q"), array("q")
     for line_number, block in _blocks(path):
         numbers = _parse_in_bulk(block)
         if numbers is None:
-            rows = list(_parse_lines(block, line_number, int, path, layout))
+            rows = list(_parse_lines(block, line_number, first_type, path, layout))
             numbers = np.array(rows, np.int64).ravel()
         first.frombytes(numbers[0::2].tobytes())
         second.frombytes(numbers[1::2].tobytes())
@@ -80,9 +88,7 @@ def _parse_lines(
             line.encode()  # fails for bytes that were not UTF-8
             fields = line.split("\t") if "\t" in line else line.rsplit(None, 1)
             key, text, *_ = filter(str.strip, fields)
-            row = key_type(key), int(text)
-            if not 0 <= row[1] <= _INT64_MAX:
-                raise ValueError
+            row = key_type(key), parse_offset(text)
         except ValueError as error:
             expected = "UTF-8 text" if isinstance(error, UnicodeError) else layout
             raise _bad_line(path, line_number, line, expected) from None

@@ -5,6 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+import numpy as np
+from numpy.typing import NDArray
+
 from asynclog._framing.codec import Codec
 from asynclog._framing.decoder import RecordDecoder, add_format_hint, describe_cut
 from asynclog._framing.sources import CHUNK_BYTES, PositionalFile, StrPath, require_uncompressed
@@ -77,10 +80,11 @@ class RecordFile:
             if not chunk:
                 return
 
-    def warn_of_unindexed_tail(self, index_path: StrPath, last_offset: int | None) -> None:
-        """A cut or outdated index looks just like a smaller dataset, unless the ends are compared."""
+    def warn_of_unindexed_tail(self, index_path: StrPath, offsets: NDArray[np.int64]) -> None:
+        """A cut or outdated index looks like a smaller dataset, unless the ends are compared."""
         with contextlib.suppress(CorruptDataError):  # whoever reads that record gets the error
-            end = 0 if last_offset is None else last_offset + self.read(last_offset)[1]
+            last = int(offsets.max(initial=0))
+            end = last + self.read(last)[1] if len(offsets) else 0
             if end < self.size():
                 warn(
                     f"{index_path} lists nothing in the last {self.size() - end:,} bytes of "

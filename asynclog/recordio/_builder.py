@@ -40,7 +40,9 @@ class RecBuilder:
         try:
             height, width = map(operator.index, image_size)
         except (TypeError, ValueError):
-            raise InvalidValueError(f"image_size must be two integers, got {image_size!r}") from None
+            raise InvalidValueError(
+                f"image_size must be two integers, got {image_size!r}"
+            ) from None
         self.path = path
         self.image_size = (height, width)
         self.widx = 0  # the next key

@@ -161,9 +161,7 @@ class MXIndexedRecordIO(MXRecordIO):
         if self._file is None:
             self._outputs.append(BufferedOutput(self.idx_path))
         else:
-            offsets = np.asarray(self._index.offsets)
-            last = int(offsets.max()) if len(offsets) else None
-            self._file.warn_of_unindexed_tail(self.idx_path, last)
+            self._file.warn_of_unindexed_tail(self.idx_path, np.asarray(self._index.offsets))
 
     @property
     def keys(self) -> MutableSequence[Any]:

@@ -179,7 +179,7 @@ class KeyList(UserList[Any]):
 def load_index(path: StrPath, key_type: Callable[[Any], Any]) -> KeyIndex:
     if key_type is int:
         with contextlib.suppress(OverflowError):
-            return IntegerIndex(*read_integer_columns(path, _INTEGER_LAYOUT))
+            return IntegerIndex(*read_integer_columns(path, int, _INTEGER_LAYOUT))
     index = DictIndex()
     for key, offset in read_rows(path, key_type, _LAYOUT):
         index.add(key, offset)
