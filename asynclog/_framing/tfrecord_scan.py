@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import struct
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -108,6 +108,11 @@ class FrameScanner:
 
     def finish(self) -> Frames:
         return self._scan(final=True)
+
+    def scan(self, chunks: Iterable[bytes]) -> Iterator[Frames]:
+        """Feed a whole file, and finish."""
+        yield from map(self.feed, chunks)
+        yield self.finish()
 
     def _no_frames(self, damage: list[Damage]) -> Frames:
         return Frames(b"", self.offset, np.empty(0, np.int64), np.empty(0, np.int64), damage)

@@ -20,7 +20,7 @@ _SCHEME = r"[A-Za-z][A-Za-z0-9+._-]+"
 _URL_START = re.compile(rf"(?:{_SCHEME}::)*(?P<scheme>{_SCHEME}):(?P<slashes>/+|$)")
 
 # A password may hold `/` and `@`: AWS keys do, and nobody escapes them.
-_USER_INFO = re.compile(rf"({_SCHEME}:/+)((?:[^\s/:]*:(?!\d+/)\S*|[^\s/]+))@")
+_USER_INFO = re.compile(rf"({_SCHEME}:/+)((?:[^\s/:]*:\S*|[^\s/]+))@")
 _QUERY = re.compile(rf"({_SCHEME}:/[^\s?]*)\?([^\s'\"]*=[^\s'\"]*)")
 _SECRET_OPTION = re.compile("key|secret|token|pass|credential|auth|sig|connection", re.IGNORECASE)
 _SHORTEST_SECRET = 4  # hiding a shorter one wherever it occurs would shred the message

@@ -68,7 +68,8 @@ def test_urls_are_told_from_paths(location, url):
     [
         ("s3://KEY:se/cr@et@bucket/run", "s3://***@bucket/run"),
         ("no 'https://token@host/a?sig=abc' here", "no 'https://***@host/a?***' here"),
-        ("http://host:9000/run@2", "http://host:9000/run@2"),
+        ("s3://KEY:12/34@bucket", "s3://***@bucket"),
+        ("s3://bucket/run@2", "s3://bucket/run@2"),
     ],
 )
 def test_credentials_are_redacted(text, shown):

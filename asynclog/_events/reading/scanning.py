@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import BinaryIO, Literal
+from typing import Literal
 
-from asynclog._events.reading.storage import Storage, StoredFile
+from asynclog._events.reading.storage import Storage, StoredFile, Stream
 from asynclog._framing.compression import Decompressor
 from asynclog._framing.signatures import HEAD_BYTES, Compression, detect_compression
 from asynclog._framing.sources import CHUNK_BYTES
@@ -81,7 +81,7 @@ class Inflater:
             except CorruptDataError as error:
                 self.failure = error
 
-    def read(self, stream: BinaryIO, progress: Progress | None = None) -> Iterator[bytes]:
+    def read(self, stream: Stream, progress: Progress | None = None) -> Iterator[bytes]:
         """The whole of a stream."""
         while chunk := stream.read(CHUNK_BYTES):
             if progress:
@@ -109,8 +109,7 @@ def read_frames(
     """The caller reports each batch's damage, so that it comes after the records before it."""
     inflater, scanner = Inflater(file.name), FrameScanner(resync=policy.skips)
     with storage.open(file) as stream:
-        yield from map(scanner.feed, inflater.read(stream, progress))
-    yield scanner.finish()
+        yield from scanner.scan(inflater.read(stream, progress))
     if damage := inflater.damage(file.size):
         policy.report(damage)
     policy.sum_up()

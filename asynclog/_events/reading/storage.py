@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import errno
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import BinaryIO, Protocol
+from functools import partial
+from typing import Any, BinaryIO, Protocol
 
 from asynclog._framing.urls import (
     Location,
@@ -19,9 +21,10 @@ from asynclog._framing.urls import (
     redact,
 )
 from asynclog._warn import warn
-from asynclog.errors import AsynclogError, AsynclogWarning, InvalidValueError
+from asynclog.errors import AsynclogError, InvalidValueError
 
 ROOT_RUN = "."
+EVENT_FILE_MARK = "tfevents"
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,14 @@ class StoredFile:
     def run(self) -> str:
         return posixpath.dirname(self.relative) or ROOT_RUN
 
+    @property
+    def basename(self) -> str:
+        return os.path.basename(self.path)
+
+
+class Stream(Protocol):
+    def read(self, size: int = -1, /) -> bytes: ...
+
 
 class Storage(Protocol):
     """One file, or a folder and all below it."""
@@ -44,7 +55,12 @@ class Storage(Protocol):
     def list_files(self, containing: str = "") -> list[StoredFile]:
         """The location itself if it is a file, else the files with `containing` in their names."""
 
-    def open(self, file: StoredFile) -> contextlib.AbstractContextManager[BinaryIO]: ...
+    def find(self, relative: str) -> StoredFile | None:
+        """The file at this path below the location, if there is one."""
+
+    def parent(self) -> Storage: ...
+
+    def open(self, file: StoredFile) -> contextlib.AbstractContextManager[Stream]: ...
 
 
 def open_storage(location: Location, storage_options: StorageOptions | None = None) -> Storage:
@@ -59,7 +75,7 @@ def event_files(storage: Storage) -> list[StoredFile]:
     """The files that TensorBoard would read, by run and then by name."""
     files = [
         file
-        for file in storage.list_files("tfevents")
+        for file in storage.list_files(EVENT_FILE_MARK)
         if not file.relative.endswith(".profile-empty")
     ]
     return sorted(files, key=lambda file: (file.run != ROOT_RUN, file.run, file.relative))
@@ -74,6 +90,15 @@ class LocalStorage:
         if not os.path.isdir(self.name):
             return [StoredFile(self.name, self.name, "", size)]
         return list(self._walk(self.name, "", containing, frozenset()))
+
+    def find(self, relative: str) -> StoredFile | None:
+        path = os.path.join(self.name, relative)
+        if not os.path.isfile(path):
+            return None
+        return StoredFile(path, path, relative, os.path.getsize(path))
+
+    def parent(self) -> LocalStorage:
+        return LocalStorage(os.path.dirname(self.name) or os.curdir)
 
     def open(self, file: StoredFile) -> BinaryIO:
         return open(file.path, "rb")
@@ -97,6 +122,17 @@ class LocalStorage:
                 warn(f"{entry.path} is left out: {error.strerror}")
 
 
+@dataclass
+class _GuardedStream:
+    name: str
+    stream: Stream
+    guard: Callable[[], contextlib.AbstractContextManager[None]]
+
+    def read(self, size: int = -1, /) -> bytes:
+        with self.guard():
+            return self.stream.read(size)
+
+
 class RemoteStorage:
     def __init__(self, url: str, storage_options: StorageOptions | None) -> None:
         self.name = redact(url)
@@ -116,18 +152,45 @@ class RemoteStorage:
         for path, details in found.items():
             relative = path.lstrip("/").removeprefix(self._root.strip("/")).lstrip("/")
             if containing in posixpath.basename(path):
-                name = f"{self.name.removesuffix('/')}/{relative}"
-                files.append(StoredFile(path, name, relative, details["size"] or 0))
+                files.append(self._file(path, relative, details))
         return files
 
+    def find(self, relative: str) -> StoredFile | None:
+        path = posixpath.join(self._root, relative)
+        with contextlib.suppress(FileNotFoundError), self._errors_redacted(self.name):
+            details = self._filesystem.info(path)
+            if details["type"] != "directory":
+                return self._file(path, relative, details)
+        return None
+
+    def parent(self) -> RemoteStorage:
+        parent = copy.copy(self)
+        parent.name = self.name.rstrip("/").rpartition("/")[0]
+        parent._root = posixpath.dirname(self._root.rstrip("/"))
+        return parent
+
     @contextlib.contextmanager
-    def open(self, file: StoredFile) -> Iterator[BinaryIO]:
-        with self._errors_redacted(file.name), self._filesystem.open(file.path, "rb") as stream:
-            yield stream
+    def open(self, file: StoredFile) -> Iterator[Stream]:
+        guard = partial(self._errors_redacted, file.name)
+        with guard():
+            stream = self._filesystem.open(file.path, "rb")
+        with stream:
+            yield _GuardedStream(file.name, stream, guard)
 
     def read_range(self, file: StoredFile, start: int, end: int) -> bytes:
         with self._errors_redacted(file.name):
             return bytes(self._filesystem.cat_file(file.path, start=start, end=end))
+
+    def upload(self, source: str, relative: str) -> None:
+        path = posixpath.join(self._root, relative)
+        with self._errors_redacted(self.name):
+            if not self._filesystem.async_impl:  # an object store would create a bucket
+                self._filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
+            self._filesystem.put_file(source, path)
+
+    def _file(self, path: str, relative: str, details: Mapping[str, Any]) -> StoredFile:
+        name = f"{self.name.removesuffix('/')}/{relative}"
+        return StoredFile(path, name, relative, details["size"] or 0)
 
     @contextlib.contextmanager
     def _errors_redacted(self, name: str) -> Iterator[None]:
@@ -136,9 +199,9 @@ class RemoteStorage:
             yield
         except FileNotFoundError:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name) from None
-        except (AsynclogError, AsynclogWarning):
+        except AsynclogError:
             raise
         except Exception as error:
             reason = redact(f"{type(error).__name__}: {error}", self._url, self._options)
             kind = PermissionError if isinstance(error, PermissionError) else OSError
-            raise kind(f"cannot read {name}: {reason}") from None
+            raise kind(f"{name}: {reason}") from None

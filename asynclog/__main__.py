@@ -1,0 +1,3 @@
+from asynclog._cli import main
+
+raise SystemExit(main())

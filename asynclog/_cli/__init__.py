@@ -1,0 +1,67 @@
+"""The `asynclog` command."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from asynclog._cli.arguments import build_parser
+from asynclog._cli.terminal import complain
+from asynclog.errors import AsynclogError, AsynclogWarning, InvalidValueError
+
+_FAILED, _WRONG_CALL = 1, 2
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+
+_WRONG_CALL_ERRORS = (
+    InvalidValueError,
+    FileNotFoundError,
+    FileExistsError,
+    IsADirectoryError,
+    NotADirectoryError,
+)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", AsynclogWarning)
+            warnings.showwarning = _show_warning
+            options = build_parser().parse_args(argv)
+            # On demand, so that no command waits for the imports of another.
+            status: int = importlib.import_module(f"{__name__}.{options.command}").run(options)
+        sys.stdout.flush()
+        return status
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        _discard_output()
+        return _PIPE_CLOSED
+    except (AsynclogError, OSError, MemoryError) as error:
+        complain(f"error: {_describe(error)}")
+        try:
+            sys.stdout.flush()
+        except OSError:
+            _discard_output()
+        return _WRONG_CALL if isinstance(error, _WRONG_CALL_ERRORS) else _FAILED
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    complain(f"warning: {message}".replace("as_written=True", "--as-written"))
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return "out of memory" if isinstance(error, MemoryError) else str(error)
+
+
+def _discard_output() -> None:
+    """Or Python flushes again at exit, and prints that it failed."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

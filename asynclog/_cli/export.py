@@ -1,0 +1,101 @@
+"""`asynclog export`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import posixpath
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from asynclog._cli import tables
+from asynclog._cli.formats import log_files
+from asynclog._cli.media import MEDIA_KINDS, write_media
+from asynclog._cli.outputs import new_files, new_folder
+from asynclog._cli.terminal import complain, counted, progress
+from asynclog._events.reading.scalars import read_runs
+from asynclog._events.reading.scanning import OnDamage
+from asynclog._events.reading.selection import Selection
+from asynclog._events.reading.storage import RemoteStorage, Storage, StoredFile, open_storage
+from asynclog._events.reading.streams import stream_values
+from asynclog._framing.atomic import replacing
+from asynclog.errors import CorruptDataError, InvalidValueError
+
+_JSONL_SUFFIXES = (".jsonl", ".ndjson", ".json")
+
+
+def run(options: Namespace) -> int:
+    storage = open_storage(options.path, options.storage_options)
+    files = log_files(storage)
+    on_damage: OnDamage = "skip" if options.skip_damage else "raise"
+    try:
+        if options.media is not None:
+            _export_media(storage, files, on_damage, options)
+        if options.media is None or options.output is not None:
+            _export_scalars(storage, files, on_damage, options)
+    except CorruptDataError as error:
+        reason = f"{error.reason} (--skip-damage exports the rest)"
+        raise CorruptDataError(reason, error.path, error.offset) from None
+    return 0
+
+
+def _export_media(
+    storage: Storage, files: list[StoredFile], on_damage: OnDamage, options: Namespace
+) -> None:
+    target = open_storage(options.media, options.storage_options)
+    selection = Selection(options.tags, MEDIA_KINDS)
+    with (
+        new_folder(target) as draft,
+        progress("media", sum(each.size for each in files)) as advance,
+    ):
+        count = write_media(stream_values(storage, files, selection, on_damage, advance), draft)
+    complain(f"wrote {counted(count, 'file')} to {target.name}")
+
+
+def _export_scalars(
+    storage: Storage, files: list[StoredFile], on_damage: OnDamage, options: Namespace
+) -> None:
+    by_name = "jsonl" if (options.output or "").lower().endswith(_JSONL_SUFFIXES) else "csv"
+    is_csv = (options.format or by_name) == "csv"
+    format_rows = tables.csv_rows if is_csv else tables.jsonl_rows
+    selection = Selection(options.tags, "scalar")
+    with _open_output(options, files) as output:
+        # All is read first, so that damage stops the export before a pipe has taken half of it.
+        with progress("reading", sum(file.size for file in files)) as advance:
+            runs = read_runs(
+                storage,
+                files,
+                selection,
+                on_damage,
+                as_written=options.as_written,
+                progress=advance,
+            )
+            curves = [(run, tag, curve) for run, tags in runs for tag, curve in tags.items()]
+        if not curves:
+            complain("warning: no scalars" + (" match --tags" if options.tags else " in this log"))
+        output.write(tables.CSV_HEADER.encode() if is_csv else b"")
+        with progress("writing", sum(len(curve) for *_, curve in curves), " rows") as advance:
+            for run, tag, curve in curves:
+                for block in format_rows(run, tag, curve):
+                    output.write(block.encode())
+                    if not output.isatty():  # where the bar would run into the rows
+                        advance(block.count("\n"))
+
+
+@contextlib.contextmanager
+def _open_output(options: Namespace, inputs: list[StoredFile]) -> Iterator[BinaryIO]:
+    if options.output in (None, "-"):
+        yield sys.stdout.buffer
+        return
+    target = open_storage(options.output, options.storage_options)
+    if os.path.realpath(target.name) in {os.path.realpath(file.name) for file in inputs}:
+        raise InvalidValueError(f"{target.name} is one of the event files: name another output")
+    if isinstance(target, RemoteStorage):
+        name = posixpath.basename(target.name)
+        with new_files(target.parent(), []) as draft, (draft / name).open("wb") as upload:
+            yield upload
+    else:
+        with replacing(target.name) as file:
+            yield file

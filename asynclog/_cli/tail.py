@@ -1,0 +1,105 @@
+"""`asynclog tail`."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+
+import numpy as np
+
+from asynclog._cli.terminal import complain, counted, say
+from asynclog._events.reading.decoding import RunDecoder
+from asynclog._events.reading.live import POLL_INTERVAL, Follower
+from asynclog._events.reading.points import PointDecoder
+from asynclog._events.reading.selection import Selection
+from asynclog._events.reading.storage import event_files, open_storage
+from asynclog._events.reading.values import LoggedHistogram, LoggedValue
+from asynclog._framing.tfrecord_scan import Damage, Frames
+
+_MAX_SHOWN_CHARACTERS = 100
+
+
+def run(options: Namespace) -> int:
+    storage = open_storage(options.path, options.storage_options)
+    if not event_files(storage):
+        complain(f"{storage.name} holds no event files yet; waiting")
+    asyncio.run(_tail(Follower(storage, Selection(options.tags), "skip"), options.all))
+    return 0
+
+
+async def _tail(follower: Follower, from_start: bool) -> None:
+    printer = _Printer()
+    if not from_start:
+        latest = {(each.run, each.tag): each async for each in follower.news(_LastValues().decode)}
+        for value in latest.values():
+            printer.make_room(value)
+        for key in sorted(latest):
+            printer.print(latest[key])
+    while True:
+        sys.stdout.flush()
+        async for value in follower.news():
+            printer.print(value)
+        sys.stdout.flush()
+        await asyncio.sleep(POLL_INTERVAL)
+
+
+class _LastValues:
+    """Catches up on a long log at the bulk decoder's speed, with one scalar a tag and batch."""
+
+    def __init__(self) -> None:
+        self._decoders: dict[str, PointDecoder] = {}
+
+    def decode(self, run: RunDecoder, frames: Frames) -> Iterator[LoggedValue | Damage]:
+        decoder = self._decoders.setdefault(run.run, PointDecoder(run))
+        batch = decoder.decode(frames)
+        yield from batch.damage
+        yield from batch.others
+        tags = list(decoder.tags)
+        _, from_end = np.unique(batch.points.tags[::-1], return_index=True)
+        columns = (column[::-1][from_end].tolist() for column in batch.points.columns())
+        for tag, step, wall_time, number in zip(*columns, strict=True):
+            yield LoggedValue(run.run, tags[tag], step, wall_time, "scalar", number)
+
+
+class _Printer:
+    """Columns widen as longer names come, since what is printed cannot be aligned again."""
+
+    def __init__(self) -> None:
+        self._widths = [0, 0, 0]
+
+    def make_room(self, value: LoggedValue) -> None:
+        needed = map(len, (value.run, value.tag, str(value.step)))
+        self._widths = list(map(max, self._widths, needed))
+
+    def print(self, value: LoggedValue) -> None:
+        self.make_room(value)
+        run, tag, step = self._widths
+        place = f"{value.run:<{run}}  {value.tag:<{tag}}  step {value.step:>{step}}"
+        say(f"{_clock(value.wall_time)}  {place}  {_describe(value)}")
+
+
+def _clock(wall_time: float) -> str:
+    try:
+        return time.strftime("%H:%M:%S", time.localtime(wall_time))
+    except (OverflowError, OSError, ValueError):
+        return "--:--:--"
+
+
+def _describe(logged: LoggedValue) -> str:
+    value = logged.value
+    if logged.kind == "scalar":
+        return f"{value:.6g}"
+    if logged.kind in ("image", "audio"):
+        return f"{logged.kind}, {counted(len(value.data), 'byte')}"
+    if logged.kind in ("text", "hparams"):
+        text = str(value)
+        return text[:_MAX_SHOWN_CHARACTERS] + "..." * (len(text) > _MAX_SHOWN_CHARACTERS)
+    if isinstance(value, LoggedHistogram) and len(value.counts):
+        span = f"from {value.left[0]:.6g} to {value.right[-1]:.6g}"
+        return f"histogram of {value.counts.sum():,.0f} values {span}"
+    if isinstance(value, np.ndarray):
+        return f"{logged.kind}, {value.dtype} of shape {value.shape}"
+    return logged.kind

@@ -1,0 +1,94 @@
+import unicodedata
+
+import pytest
+
+from asynclog import recordio
+from tests.cli.datasets import picture, shades, snapshot
+
+LIST = "7\t1.000000\tdogs/é 2.png\n3\t0.000000\tcats/1.png\n"
+
+
+@pytest.fixture(autouse=True)
+def images(tmp_path):
+    for path, shade in {"cats/1.png": 1, "dogs/é 2.png": 2, "dogs/über/3.PNG": 3}.items():
+        (tmp_path / "pets" / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "pets" / path).write_bytes(picture(shade))
+
+
+def test_class_folders_are_numbered_in_order(cli, tmp_path):
+    (tmp_path / "pets/cats/._1.png").write_text("a resource fork")
+    (tmp_path / "pets/cats/Thumbs.db").write_text("not an image")
+    shown = cli("pack", "pets", "out")
+    assert shown.out == "packed 3 images of 2 classes into out\n"
+    assert "left out 1 file" in shown.err
+    assert shades("out") == {0: (1, 0), 1: (2, 1), 2: (3, 1)}
+    assert (tmp_path / "out/classes.txt").read_text() == "cats\ndogs\n"
+
+
+def test_unreadable_images_are_named_and_the_rest_is_packed(cli, tmp_path):
+    bad = {"cut.png": picture(9)[:45], "empty.jpg": b"", "page.jpg": b"<html>"}
+    for name, data in bad.items():
+        (tmp_path / "pets/cats" / name).write_bytes(data)
+    shown = cli("pack", "pets", "out.rec", status=1)
+    assert [line.split()[3] for line in shown.err.splitlines()] == [f"cats/{name}:" for name in bad]
+    assert list(shades("out.rec").values()) == [(1, 0), (2, 1), (3, 1)]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        LIST.encode(),
+        LIST.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        LIST.replace("\n", "\r").encode("utf-16"),
+        LIST.replace("\t", "  ").rstrip().encode(),
+        LIST.replace("/", "\\").replace("\n", "\t\n").encode(),
+        LIST.replace("cats/1.png", '"cats/1.png"').encode(),
+        unicodedata.normalize("NFD", LIST).encode(),
+    ],
+)
+def test_a_list_gives_keys_labels_and_order_however_it_was_saved(cli, tmp_path, data):
+    (tmp_path / "pets/all.lst").write_bytes(data)
+    cli("pack", "pets/all.lst", "out")
+    assert list(shades("out").items()) == [(7, (2, 1)), (3, (1, 0))]
+
+
+def test_every_label_and_the_files_own_bytes_are_kept(cli, tmp_path):
+    (tmp_path / "a.lst").write_text("5\t1\t0.5\tcats/1.png\n6\t1\tgone.png\n")
+    assert "--root" in cli("pack", "a.lst", "out.rec", status=2).err
+    assert "gone.png: no such" in cli("pack", "a.lst", "out.rec", "--root", "pets", status=1).err
+    with recordio.MXIndexedRecordIO("out.idx", "out.rec", "r") as reader:
+        header, body = recordio.unpack(reader.read_idx(5))
+    assert (header.id, header.label.tolist(), body) == (5, [1, 0.5], picture(1))
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b"8\t1,0\tcats/1.png", "expected a whole-number id"),
+        (b"8\tcats/1.png", "expected a whole-number id"),
+        (b"1\tcats/1.png\t0", "expected a whole-number id"),
+        (b"3\t0\tcats/1.png", "id 3 is on line 2 too"),
+        (b"8\t0\t\xe9.png", "expected UTF-8"),
+        (b"8 0 1 a.png", "may be '1 a.png' or 'a.png'"),
+    ],
+)
+def test_a_bad_line_is_named_and_nothing_is_written(cli, tmp_path, line, cause):
+    (tmp_path / "pets/all.lst").write_bytes(LIST.encode() + line)
+    for name in ("1 a.png", "a.png"):
+        (tmp_path / "pets" / name).write_bytes(picture(0))
+    error = cli("pack", "pets/all.lst", "out", status=1).err
+    assert "all.lst: line 3: " in error
+    assert cause in error
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("out", ["out", "out.rec"])
+def test_an_existing_dataset_is_kept(cli, tmp_path, out):
+    cli("pack", "pets", out)
+    before = snapshot(tmp_path)
+    assert "exists" in cli("pack", "pets", out, status=2).err
+    assert snapshot(tmp_path) == before
+
+
+def test_a_folder_without_classes_is_explained(cli):
+    assert "no class folders" in cli("pack", "pets/cats", "out", status=2).err
