@@ -109,10 +109,19 @@ def _as_bytes(item: object) -> bytes:
 
 def _listed_items(proto: TensorProto, dtype: np.dtype[Any]) -> NDArray[Any]:
     field, entry = _LISTS.get(proto.dtype, _SMALL_INTEGERS)
+    if proto.dtype == dt.DT_UINT8 and proto.uint32_val:  # where PyTorch puts them
+        field, entry = _LISTS[dt.DT_UINT32]
     entries = np.array(list(getattr(proto, field)), entry)
     if field == "half_val":
-        return entries.astype("<u2").view(dtype)
+        return _halves(entries, dtype)
     return entries.view(dtype) if dtype.kind == "c" else entries.astype(dtype, copy=False)
+
+
+def _halves(entries: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if ((entries >= -(2**15)) & (entries < 2**16)).all():
+        return entries.astype("<u2").view(dtype)
+    # PyTorch lists the bits of each number as a float32, which only for zero fit in 16.
+    return (entries >> 16 if dtype == _BFLOAT16_BITS else entries.view("<f4")).astype(dtype)
 
 
 def _padded(items: NDArray[Any], count: int) -> NDArray[Any]:

@@ -5,6 +5,7 @@ import wave
 
 import numpy as np
 import pytest
+from google.protobuf.struct_pb2 import Struct
 from PIL import Image
 
 from asynclog import (
@@ -106,6 +107,15 @@ def test_text_is_a_string_or_a_table(tmp_path):
     assert [text for _, text in decoded(tmp_path, *values)] == ["é\0", "\ufffd", [["a", "b"]]]
 
 
+def test_hyperparameters_are_a_dict(tmp_path):
+    start = Struct()
+    start.update({"lr": 0.1, "name": "a", "amp": False})
+    value = Summary.Value(tag="_hparams_/session_start_info")
+    value.metadata.plugin_data.plugin_name = "hparams"
+    value.metadata.plugin_data.content = bytes([0x1A, start.ByteSize()]) + start.SerializeToString()
+    assert decoded(tmp_path, value) == [("hparams", {"lr": 0.1, "name": "a", "amp": False})]
+
+
 def test_what_has_no_decoding_is_still_returned(tmp_path):
     float8 = Summary.Value(tag="a", tensor=TensorProto(dtype=24, tensor_content=b"1"))
     write(tmp_path, Event(graph_def=b"graph"))
@@ -136,6 +146,9 @@ def test_a_big_endian_array_is_stored_little_endian():
         ({"dtype": "DT_INT8", "int_val": [-1, 2]}, np.int8([-1, 2, 2])),
         ({"dtype": "DT_DOUBLE"}, np.zeros(3)),
         ({"dtype": "DT_HALF", "half_val": [0x3C00]}, np.ones(3, np.float16)),
+        ({"dtype": "DT_HALF", "half_val": [0, 0x3FC00000]}, np.float16([0, 1.5, 1.5])),
+        ({"dtype": "DT_BFLOAT16", "half_val": [-0x40400000]}, np.float32([-1.5] * 3)),
+        ({"dtype": "DT_UINT8", "uint32_val": [200]}, np.uint8([200] * 3)),
         ({"dtype": "DT_BFLOAT16", "tensor_content": b"\xc0\x3f" * 3}, np.float32([1.5] * 3)),
         ({"dtype": "DT_COMPLEX64", "scomplex_val": [1, 2]}, np.complex64([1 + 2j] * 3)),
         ({"dtype": "DT_UINT64", "uint64_val": [2**64 - 1]}, np.uint64([2**64 - 1] * 3)),

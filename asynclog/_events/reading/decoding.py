@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
+from google.protobuf.struct_pb2 import Struct, Value
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from asynclog._events.reading.selection import Selection
 from asynclog._events.reading.values import (
@@ -26,6 +29,7 @@ from asynclog.proto.tensor_pb2 import DT_BFLOAT16, DT_STRING
 
 GRAPH_TAG = "__run_graph__"  # TensorBoard's own name for it
 _HPARAMS_TAG = "_hparams_/session_start_info"
+_SESSION_START_INFO = 3  # its field in `HParamsPluginData`
 
 _LEGACY_KINDS: dict[str | None, Kind] = {
     "simple_value": "scalar",
@@ -185,15 +189,19 @@ def _legacy_histogram(histogram: HistogramProto) -> LoggedHistogram:
 
 
 def _hparams(content: bytes) -> dict[str, Any]:
-    from asynclog.proto.plugins_pb2 import HParamsPluginData
-
+    """On the wire, the hyperparameters of a `SessionStartInfo` are the fields of a `Struct`."""
+    hparams = Struct()
     try:
-        hparams = HParamsPluginData.FromString(content).session_start_info.hparams
+        fields: Any = UnknownFieldSet(Empty.FromString(content))
+        for field in fields:
+            if field.field_number == _SESSION_START_INFO and isinstance(field.data, bytes):
+                hparams.MergeFromString(field.data)
     except (DecodeError, UnicodeDecodeError):
         raise CorruptDataError("the hyperparameters of an event cannot be parsed") from None
-    return {name: _plain(hparams[name]) for name in sorted(hparams)}
+    return {name: _plain(hparams.fields[name]) for name in sorted(hparams.fields)}
 
 
-def _plain(value: Any) -> Any:
-    form = value.WhichOneof("kind")
+def _plain(value: Value) -> float | str | bool | None:
+    """TensorBoard shows nothing else."""
+    form = value.WhichOneof("kind") or ""
     return getattr(value, form) if form in ("number_value", "string_value", "bool_value") else None

@@ -1,0 +1,166 @@
+"""The readers on the logs of PyTorch, tensorboardX and TensorFlow, and beside their readers."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pandas
+import polars
+import pytest
+import tbparse
+import tensorboardX
+import torch.utils.tensorboard
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from asynclog import read_scalars, read_values
+from asynclog._cli import main
+from tests.support.environments import python_of
+
+PIXELS = np.arange(72, dtype=np.uint8).reshape(2, 3, 4, 3)
+WRITERS = [torch.utils.tensorboard.SummaryWriter, tensorboardX.SummaryWriter]
+
+
+def by_tag(logdir):
+    found = {}
+    for value in read_values(logdir):
+        found.setdefault(value.tag, []).append(value)
+    return found
+
+
+@pytest.fixture(params=WRITERS, ids=["pytorch", "tensorboardX"])
+def writer_class(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def tensorflow_log(tmp_path_factory):
+    logdir = tmp_path_factory.mktemp("tensorflow")
+    script = Path(__file__).with_name("reading_tensorflow_log.py")
+    subprocess.run([python_of("tensorflow"), script, logdir], check=True)
+    return logdir
+
+
+def test_scalars_equal_those_of_event_accumulator_and_tbparse(tmp_path, writer_class):
+    with writer_class(str(tmp_path / "run")) as writer:
+        for step, number in enumerate(np.random.default_rng(0).normal(size=600)):
+            writer.add_scalar(f"train/{step % 3}", number, step * 1000)
+    log = read_scalars(tmp_path)
+    accumulator = EventAccumulator(str(tmp_path / "run"), {"scalars": 0}).Reload()
+    assert list(log["run"]) == sorted(accumulator.Tags()["scalars"])
+    for tag, curve in log["run"].items():
+        theirs = [(each.step, each.wall_time, each.value) for each in accumulator.Scalars(tag)]
+        assert list(zip(curve.steps, curve.wall_times, curve.values, strict=True)) == theirs
+    names = ["tag", "step", "value"]
+    expected = tbparse.SummaryReader(str(tmp_path)).scalars[names].to_numpy().tolist()
+    assert pandas.DataFrame(log.columns())[names].to_numpy().tolist() == expected
+    frame = polars.DataFrame(log.columns())
+    assert frame.schema["tag"] == polars.String
+    assert [list(row) for row in frame[names].rows()] == expected
+
+
+def test_an_empty_log_makes_empty_frames(tmp_path):
+    columns = read_scalars(tmp_path).columns()
+    assert pandas.DataFrame(columns).shape == polars.DataFrame(columns).shape == (0, 5)
+
+
+def test_pytorch_double_precision_is_kept(tmp_path):
+    with torch.utils.tensorboard.SummaryWriter(tmp_path) as writer:
+        for step in range(3):
+            writer.add_scalar("double", 1 / 3, step, new_style=True, double_precision=True)
+            writer.add_scalar("single", 1 / 3, step, new_style=True)
+    run = read_scalars(tmp_path)["."]
+    assert run["double"].values.tolist() == [1 / 3] * 3
+    assert run["single"].values.tolist() == [float(np.float32(1 / 3))] * 3
+
+
+def test_the_purge_step_of_another_writer_is_honoured(tmp_path, writer_class):
+    with writer_class(str(tmp_path), filename_suffix=".1") as writer:
+        for step in range(5):
+            writer.add_scalar("x", 0, step)
+    with writer_class(str(tmp_path), purge_step=2, filename_suffix=".2") as writer:
+        writer.add_scalar("x", 1, 3)
+    assert read_scalars(tmp_path)["."]["x"].steps.tolist() == [0, 1, 3]
+
+
+def test_every_kind_of_pytorch_and_tensorboardx(tmp_path, writer_class):
+    with writer_class(str(tmp_path)) as writer:
+        for step in range(8):
+            writer.add_histogram("weights", np.arange(100.0), step)
+        writer.add_image("frame", PIXELS[0], 1, dataformats="HWC")
+        writer.add_text("note", "héllo", 1)
+        writer.add_pr_curve("pr", np.array([0, 1]), np.array([0.2, 0.9]), 1, num_thresholds=5)
+        writer.add_mesh("cloud", torch.ones(1, 4, 3), global_step=1)
+        writer.add_hparams({"lr": 0.1, "optimizer": "adam"}, {"score": 1})
+    found = by_tag(tmp_path)
+    assert [each.step for each in found["weights"]] == list(range(8))
+    histogram = found["weights"][0].value
+    assert (histogram.left[0], histogram.right[-1], histogram.counts.sum()) == (0, 99, 100)
+    np.testing.assert_array_equal(found["frame"][0].value.to_array(), PIXELS[0])
+    assert found["note/text_summary"][0].value == "héllo"
+    assert (found["pr"][0].kind, found["pr"][0].value.shape) == ("pr_curve", (6, 5))
+    assert [each.value.shape for each in read_values(tmp_path, kinds="mesh")] == [(1, 4, 3)]
+    assert found["_hparams_/session_start_info"][0].value == {"lr": 0.1, "optimizer": "adam"}
+    assert main(["check", str(tmp_path)]) == 0
+
+
+def test_pytorch_audio_and_graph(tmp_path):
+    with torch.utils.tensorboard.SummaryWriter(tmp_path) as writer:
+        writer.add_audio("clip", torch.tensor([0.5, -0.25]), 1, 8000)
+        writer.add_graph(torch.nn.Linear(2, 2), torch.ones(2))
+    found = by_tag(tmp_path)
+    np.testing.assert_allclose(found["clip"][0].value.to_array(), [[0.5], [-0.25]], atol=1e-4)
+    assert b"Linear" in found["__run_graph__"][0].value
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        "bool",
+        "uint8",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "float16",
+        "bfloat16",
+        "float32",
+        "float64",
+        "complex64",
+    ],
+)
+def test_pytorch_tensors(tmp_path, dtype):
+    tensor = torch.tensor([[0, -3, 100]]).to(getattr(torch, dtype))
+    with torch.utils.tensorboard.SummaryWriter(tmp_path) as writer:
+        writer.add_tensor("raw", tensor, 1)
+    (found,) = read_values(tmp_path)
+    assert found.value.dtype.name == dtype.replace("bfloat16", "float32")
+    assert found.value.tolist() == tensor.tolist()
+
+
+def test_tensorflow_scalars(tensorflow_log):
+    run = read_scalars(tensorflow_log)["."]
+    assert list(run) == ["described", "loss"]
+    assert run["loss"].values.tolist() == [step / 4 for step in range(50)]
+    assert run["described"].values.tolist() == run["loss"].steps.tolist() == list(range(50))
+
+
+def test_every_kind_of_tensorflow(tensorflow_log):
+    found = by_tag(tensorflow_log)
+    histogram, clip = found["weights"][0].value, found["clip"][0].value
+    assert (histogram.left[0], histogram.right[-1], list(histogram.counts)) == (0, 99, [25] * 4)
+    np.testing.assert_array_equal([each.value.to_array() for each in found["frames"]], PIXELS)
+    assert (clip.sample_rate, clip.to_array().tolist()) == (8000, [[0.5, -0.25]] * 3)
+    assert found["note"][0].value == "héllo"
+    assert found["table"][0].value == [["a", "b"], ["c", "d"]]
+    hparams = found["_hparams_/session_start_info"][0].value
+    assert hparams == {"amp": True, "lr": 0.1, "optimizer": "adam"}
+    assert main(["check", str(tensorflow_log)]) == 0
+
+
+def test_tensorflow_tensors(tensorflow_log):
+    tensors = list(read_values(tensorflow_log, kinds="tensor"))
+    assert len(tensors) == 14
+    for tensor in tensors:
+        form, dtype = tensor.tag.split("/")
+        assert tensor.value.dtype.name == dtype.replace("bfloat16", "float32")
+        assert tensor.value.tolist() == ([[0, 1, 1]] if form == "tensor" else 1)
