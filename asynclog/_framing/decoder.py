@@ -84,6 +84,8 @@ class RecordDecoder:
                 payload, end = decode(data, start)
             except CorruptDataError as error:
                 raise self._locate(CorruptDataError, error.reason) from None
+            if end - start > self._max_record_bytes and self._decompressor:
+                raise self._over_limit(end - start)
             if payload is None:
                 break
             start = end
@@ -92,21 +94,16 @@ class RecordDecoder:
         self._pieces = [data[start:]]
         self._held = len(data) - start
         self._needed = end - start
-        self._check_claim()
+        unread = self._unread() if self._held and not self._decompressor else None
+        if unread is not None and self._held + unread < self._needed:
+            raise self._cut(self._held + unread)
 
-    def _check_claim(self) -> None:
-        if self._decompressor:
-            if self._needed > self._max_record_bytes:
-                raise self._locate(
-                    CorruptDataError,
-                    f"a record of {self._needed:,} bytes is over the limit of "
-                    f"{self._max_record_bytes:,} for compressed data: "
-                    "raise max_record_bytes if you trust the file",
-                )
-        elif self._held:
-            unread = self._unread()
-            if unread is not None and self._held + unread < self._needed:
-                raise self._cut(self._held + unread)
+    def _over_limit(self, size: int) -> CorruptDataError:
+        return self._locate(
+            CorruptDataError,
+            f"a record of {size:,} bytes is over the limit of {self._max_record_bytes:,} for "
+            "compressed data: raise max_record_bytes if you trust the file",
+        )
 
     def _cut(self, present: int) -> CorruptDataError:
         return self._locate(TruncatedDataError, describe_cut(present, self._needed))

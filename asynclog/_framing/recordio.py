@@ -20,6 +20,7 @@ MAGIC_WORD = 0xCED7230A
 MAGIC = MAGIC_WORD.to_bytes(4, "little")
 HEADER = struct.Struct("<II")
 HEADER_BYTES = HEADER.size
+_unpack_header = HEADER.unpack_from
 
 _LENGTH_BITS = 29
 MAX_LENGTH = (1 << _LENGTH_BITS) - 1
@@ -52,19 +53,21 @@ class RecordIOCodec:
 
     def decode(self, data: bytes, start: int) -> tuple[bytes | None, int]:
         body = start + HEADER_BYTES
-        if len(data) < body:
+        try:
+            magic, length = _unpack_header(data, start)
+        except struct.error:
             return None, body
-        magic, length = HEADER.unpack_from(data, start)
         if magic != MAGIC_WORD or length > MAX_LENGTH:  # the bits of a whole record's kind are 0
             return _decode_parts(data, start)
-        end = body + length + (-length & 3)
-        return data[body : body + length] if end <= len(data) else None, end
+        stop = body + length
+        end = stop + (-length & 3) if length & 3 else stop
+        return data[body:stop] if end <= len(data) else None, end
 
 
 def _decode_parts(data: bytes, start: int) -> tuple[bytes | None, int]:
     parts: list[bytes] = []
     while (body := start + HEADER_BYTES) <= len(data):
-        magic, word = HEADER.unpack_from(data, start)
+        magic, word = _unpack_header(data, start)
         kind, length = word >> _LENGTH_BITS, word & MAX_LENGTH
         _check_part(magic, kind, length, is_first=not parts)
         start = body + length + (-length & 3)

@@ -11,12 +11,14 @@ Compression = Literal["gzip", "zlib", "xz"]
 
 HEAD_BYTES = 32  # enough for every signature, and for a person to recognise text
 
+TEXT_INDEX = "a text index"
+
 _OTHER_FORMATS = {
     re.escape(recordio.MAGIC): "a RecordIO file",
     rb"\x00\x00[\x08\x09\x0b-\x0e][\x01-\x08]": "an IDX file",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "a web page",
     rb"version https://git-lfs": "a Git LFS pointer",
-    rb"(\xef\xbb\xbf)?-?\d+[\t ]\d+\r?\n": "a text index",
+    rb"(\xef\xbb\xbf)?-?\d+[\t ]\d+\r?\n": TEXT_INDEX,
     rb"PK\x03\x04": "a zip archive",
     rb"BZh[1-9]": "bzip2 data",
     rb"\x28\xb5\x2f\xfd": "Zstandard data",
@@ -44,11 +46,11 @@ def detect_compression(head: bytes) -> Compression | None:
 def describe_start(head: bytes) -> str:
     """For an error message: the first bytes, escaped, and what they look like."""
     shown = f"it starts with {head[:HEAD_BYTES]!r}"
-    kind = _recognise(head)
+    kind = recognise(head)
     return f"{shown}, like {kind}" if kind else shown
 
 
-def _recognise(head: bytes) -> str | None:
+def recognise(head: bytes) -> str | None:
     if is_tfrecord(head):
         return "a TFRecord file"
     if compression := detect_compression(head):

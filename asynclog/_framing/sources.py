@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import io
 import os
 import stat
@@ -73,6 +74,8 @@ class ByteSource:
         self.name = stream_name(self._stream)
         if isinstance(source, io.TextIOBase):
             raise InvalidValueError(f"{self.name} is open as text: open it with mode 'rb'")
+        if inspect.iscoroutinefunction(self._stream.read):
+            raise InvalidValueError(f"{self.name} is an async stream: use the async reader")
         # `read1` returns what a pipe has now, where `read` would wait for a whole chunk.
         is_buffered = isinstance(source, io.BufferedReader)
         self._read = self._stream.read1 if is_buffered else self._stream.read

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog._framing.signatures import HEAD_BYTES, describe_start
+from asynclog._framing.signatures import HEAD_BYTES, TEXT_INDEX, describe_start, recognise
 from asynclog._framing.sources import StrPath
 from asynclog.errors import CorruptDataError
 
@@ -97,7 +97,8 @@ def _parse_lines(
 
 def _bad_line(path: StrPath, line_number: int, line: str, expected: str) -> CorruptDataError:
     reason = f"line {line_number}: found {line[:_SHOWN_CHARACTERS]!r}, expected {expected}"
-    if line_number == 1 and not line.replace("\t", "").isprintable():
-        with open(path, "rb") as file:
-            reason = f"line 1: expected {expected}, but {describe_start(file.read(HEAD_BYTES))}"
+    with open(path, "rb") as file:
+        head = file.read(HEAD_BYTES)
+    if line_number <= 2 and recognise(head) not in (None, TEXT_INDEX):  # RecordIO starts with \n
+        reason = f"not an index, as {describe_start(head)}"
     return CorruptDataError(reason, os.fspath(path))

@@ -6,6 +6,8 @@ and the bytes stay in the buffer, so the next write, flush or close carries on w
 
 from __future__ import annotations
 
+import errno
+import inspect
 import io
 import os
 import threading
@@ -35,6 +37,8 @@ def as_bytes(payload: object, what: str = "a payload") -> bytes:
 def check_writable(target: object) -> None:
     if not hasattr(target, "write") or isinstance(target, io.TextIOBase):
         raise InvalidValueError(f"expected a path or a binary stream, got {type(target).__name__}")
+    if inspect.iscoroutinefunction(target.write) or hasattr(target, "drain"):
+        raise InvalidValueError(f"{type(target).__name__} is an async stream: use the async writer")
 
 
 class BufferedOutput:
@@ -105,11 +109,8 @@ class BufferedOutput:
                 self._stream.flush()
         except OSError as error:
             fate = "were lost" if self._open_in is None else "are kept for the next attempt"
-            failure = WriteError(
-                f"cannot write {self.name}: {error}; {len(self._unwritten):,} bytes {fate}"
-            )
-            failure.errno = error.errno
-            raise failure from error
+            reason = f"{error.strerror or error}; {len(self._unwritten):,} bytes {fate}"
+            raise WriteError(error.errno or errno.EIO, reason, self.name) from error
 
     def _refuse(self) -> NoReturn:
         state = "is closed" if self._open_in is None else "belongs to the process that opened it"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,17 +39,16 @@ class RecordFile:
 
     def read(self, offset: int, guess: int = 0) -> tuple[bytes, int]:
         """The payload at `offset`, and the framed size. A right `guess` of that saves a read."""
-        data = self._file.read_at(
-            guess if 0 < guess <= _MAX_GUESS_BYTES else _DEFAULT_READ_BYTES, offset
-        )
+        read_at = self._file.read_at
+        data = read_at(guess if 0 < guess <= _MAX_GUESS_BYTES else _DEFAULT_READ_BYTES, offset)
         while True:
             try:
-                payload, size = self._codec.decode(data, 0)
+                record: tuple[Any, int] = self._codec.decode(data, 0)
             except CorruptDataError as error:
                 raise self._locate(CorruptDataError, error.reason, offset) from None
-            if payload is not None:
-                return payload, size
-            data = self._read_more(data, size, offset)
+            if record[0] is not None:
+                return record
+            data = self._read_more(data, record[1], offset)
 
     def _read_more(self, data: bytes, needed: int, offset: int) -> bytes:
         present = self.size() - offset

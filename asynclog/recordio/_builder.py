@@ -20,7 +20,7 @@ from asynclog._framing.sources import StrPath
 from asynclog.errors import CorruptDataError, InvalidValueError, WriteError, WriterClosedError
 from asynclog.recordio._decoding import opened
 from asynclog.recordio._files import MXIndexedRecordIO
-from asynclog.recordio._header import FLOAT32_EXACT, IRHeader, label_values, pack
+from asynclog.recordio._header import FLOAT32_EXACT, IRHeader, is_scalar, label_values, pack
 from asynclog.recordio._images import encode_image
 
 _FILES = ("train.rec", "train.idx", "train.meta", "property")
@@ -88,7 +88,7 @@ class RecBuilder:
             raise WriterClosedError(f"the builder of {self.path} is closed")
         # insightface's loader takes any array label at key 0 for the header of the MS1M layout.
         # So such a dataset gets that header, and its images start at key 1.
-        needs_header_record = not self.meta and not isinstance(label, numbers.Real)
+        needs_header_record = not self.meta and not is_scalar(label)
         first_key = 1 if needs_header_record else self.widx
         payloads = [pack((0, label, key, 0), body) for key, body in enumerate(bodies, first_key)]
         check_payload_size(RECORDIO, max(map(len, payloads)))

@@ -39,10 +39,9 @@ def pack(header: Sequence[Any], s: bytes | bytearray | memoryview) -> bytes:
     except (TypeError, ValueError):
         raise InvalidValueError(f"a header is (flag, label, id, id2), got {header!r}") from None
     body = as_bytes(s, "the body")
-    if isinstance(label, numbers.Real) and abs(label) <= FLOAT32_EXACT:
-        flag, scalar, array = 0, label, b""
-    elif isinstance(label, numbers.Real):
-        flag, scalar, array = 0, _as_float32(label)[0], b""
+    if is_scalar(label):
+        is_small = isinstance(label, int | float) and abs(label) <= FLOAT32_EXACT
+        flag, scalar, array = 0, label if is_small else _as_float32(label)[0], b""
     else:
         labels = _as_float32(label)
         flag, scalar, array = labels.size, 0, labels.tobytes()
@@ -73,6 +72,11 @@ def unpack(s: bytes | bytearray | memoryview) -> tuple[IRHeader, bytes]:
         # From a slice, so that a label kept for later does not keep its image in memory.
         label = np.frombuffer(payload[_FIELDS.size : body], _LABEL)
     return IRHeader(flag, label, first_id, second_id), payload[body:]
+
+
+def is_scalar(label: object) -> bool:
+    """As in mxnet, an array of one number is not."""
+    return isinstance(label, numbers.Real)
 
 
 def label_values(label: object) -> NDArray[Any]:

@@ -10,7 +10,7 @@ import numbers
 import operator
 from array import array
 from collections import UserList
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -94,6 +94,7 @@ class IntegerIndex(KeyIndex):
             self._table = self._rows_by_key(slots).data
         else:
             self._order = keys.argsort(kind="stable")
+        self._slots, self._last_row = len(self._table), len(keys) - 1
 
     def _rows_by_key(self, slots: int) -> NDArray[np.int32]:
         table = np.full(slots, -1, np.int32)
@@ -105,8 +106,17 @@ class IntegerIndex(KeyIndex):
     def __reduce__(self) -> tuple[Any, ...]:
         return IntegerIndex, (self._keys, np.asarray(self.offsets))
 
+    def locate(self, key: Any) -> tuple[int, int]:
+        # The usual case is spelled out, because a few more calls would show in a keyed read's time.
+        if type(key) is int and 0 <= (slot := key - self._lowest) < self._slots:
+            row = self._table[slot]
+            if 0 <= row < self._last_row:
+                offset = self.offsets[row]
+                return offset, self.offsets[row + 1] - offset
+        return self.span(self.row_of(key))
+
     def row_of(self, key: Any) -> int:
-        number = key if type(key) is int else _as_integer(key)
+        number = _as_integer(key)
         if self._lowest <= number <= self._highest:
             if self._order is None:
                 row: int = self._table[number - self._lowest]
@@ -133,17 +143,18 @@ class IntegerIndex(KeyIndex):
 
 def _as_integer(key: Any) -> int:
     """What a dict of integers would find `key` under. Labels, being floats, often serve as keys."""
-    with contextlib.suppress(TypeError):
+    try:
         return operator.index(key)
-    if isinstance(key, numbers.Real) and float(key).is_integer():
-        return int(float(key))
-    raise KeyError(key)
+    except TypeError:
+        if isinstance(key, numbers.Real) and float(key).is_integer():
+            return int(float(key))
+        raise KeyError(key) from None
 
 
 class KeyList(UserList[Any]):
     """The keys in file order, as a list that is only built once something needs all of it."""
 
-    def __init__(self, keys: Any) -> None:
+    def __init__(self, keys: Sequence[Any]) -> None:
         self._keys = keys
 
     @cached_property

@@ -36,4 +36,4 @@ def decode_colour_png16(body: bytes) -> NDArray[np.uint16]:
     high = np.asarray(Image.open(io.BytesIO(body)), np.uint16)
     low: Any = Image.open(io.BytesIO(body))
     low.tile = [(*low.tile[0][:3], f"{low.mode};16L")]
-    return high << 8 | np.asarray(low, np.uint16)
+    return np.array(high << 8 | np.asarray(low), np.uint16)

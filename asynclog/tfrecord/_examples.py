@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from asynclog._framing.signatures import describe_start
 from asynclog._records.plain_writer import as_bytes
+from asynclog._summaries.wire import field_head
 from asynclog._warn import warn
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.proto import Example, Feature, SequenceExample
@@ -23,7 +24,7 @@ Values: TypeAlias = Any
 _TEXT = str | bytes | bytearray | memoryview
 _FLOAT = np.dtype("<f4")
 _INT64 = np.iinfo(np.int64)
-_PACKED_VALUES_TAG = b"\x0a"
+_VALUES_FIELD = 1
 
 
 def encode_example(features: Mapping[str, Any]) -> bytes:
@@ -111,7 +112,7 @@ def _fill(feature: Feature, name: str, value: object) -> None:
         # Through the wire format, since protobuf would convert each number on its own.
         packed = _as_float32(name, values).tobytes()
         feature.float_list.SetInParent()
-        feature.float_list.MergeFromString(_PACKED_VALUES_TAG + _varint(len(packed)) + packed)
+        feature.float_list.MergeFromString(field_head(_VALUES_FIELD, len(packed)) + packed)
     elif values.dtype.kind in "biu":
         if values.dtype.kind == "u":
             _check_int64(name, int(values.max(initial=0)))
@@ -173,20 +174,12 @@ def _as_float32(name: str, values: NDArray[Any]) -> NDArray[Any]:
     return stored
 
 
-def _varint(number: int) -> bytes:
-    groups = bytearray()
-    while number > 0x7F:
-        groups.append(number & 0x7F | 0x80)
-        number >>= 7
-    return bytes([*groups, number])
-
-
 def _values(feature: Feature) -> Values:
     kind = feature.WhichOneof("kind")
     if kind == "float_list":
         # Serialised again, the list is a tag, a length and the numbers as an array has them.
         size = len(feature.float_list.value) * _FLOAT.itemsize
-        start = len(_PACKED_VALUES_TAG + _varint(size))
+        start = len(field_head(_VALUES_FIELD, size))
         packed = feature.float_list.SerializeToString()[start : start + size]
         return np.frombuffer(packed, _FLOAT).astype(np.float32)
     if kind == "int64_list":

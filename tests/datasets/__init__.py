@@ -1,0 +1,1 @@
+"""RecordIO, IDX and TFRecord, against files that the real tools wrote."""
