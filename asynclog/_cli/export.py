@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import posixpath
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -18,7 +17,13 @@ from asynclog._cli.terminal import complain, counted, progress
 from asynclog._events.reading.scalars import read_runs
 from asynclog._events.reading.scanning import OnDamage
 from asynclog._events.reading.selection import Selection
-from asynclog._events.reading.storage import RemoteStorage, Storage, StoredFile, open_storage
+from asynclog._events.reading.storage import (
+    EVENT_FILE_MARK,
+    RemoteStorage,
+    Storage,
+    StoredFile,
+    open_storage,
+)
 from asynclog._events.reading.streams import stream_values
 from asynclog._framing.atomic import replacing
 from asynclog.errors import CorruptDataError, InvalidValueError
@@ -90,10 +95,11 @@ def _open_output(options: Namespace, inputs: list[StoredFile]) -> Iterator[Binar
         yield sys.stdout.buffer
         return
     target = open_storage(options.output, options.storage_options)
-    if os.path.realpath(target.name) in {os.path.realpath(file.name) for file in inputs}:
-        raise InvalidValueError(f"{target.name} is one of the event files: name another output")
+    name = os.path.basename(target.name)
+    is_input = os.path.realpath(target.name) in {os.path.realpath(file.name) for file in inputs}
+    if is_input or EVENT_FILE_MARK in name:
+        raise InvalidValueError(f"{target.name} names an event file: choose another output")
     if isinstance(target, RemoteStorage):
-        name = posixpath.basename(target.name)
         with new_files(target.parent(), []) as draft, (draft / name).open("wb") as upload:
             yield upload
     else:

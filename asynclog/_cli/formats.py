@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from typing import Literal
 
@@ -43,6 +44,8 @@ def classify(storage: Storage) -> list[tuple[StoredFile, Format]]:
     files = event_files(storage)
     if files and files[0].relative:
         return [(file, "log") for file in files]
+    if os.path.exists(storage.name) and files and not os.path.isfile(storage.name):
+        raise InvalidValueError(f"{storage.name} is not a regular file, and must be read twice")
     found = []
     for file in files or sorted(storage.list_files(), key=lambda file: file.relative):
         with storage.open(file) as stream:

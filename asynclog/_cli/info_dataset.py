@@ -28,7 +28,7 @@ from asynclog.proto import Feature, SequenceExample
 from asynclog.recordio import unpack
 from asynclog.recordio._decoding import opened
 
-_LABEL_FEATURE = re.compile("label|class|target", re.IGNORECASE)
+_LABEL_FEATURE = re.compile("label|class", re.IGNORECASE)  # counted even if there are several
 _MAX_LABELS_COUNTED = 1000
 _MAX_ITEMS_SHOWN = 10
 
@@ -72,7 +72,8 @@ def _survey_idx(storage: Storage, file: StoredFile) -> dict[str, Any]:
         values = read_idx(stream)
     report: dict[str, Any] = {"dtype": values.dtype.name, "shape": list(values.shape)}
     if values.size:
-        report |= {"min": json_number(values.min().item()), "max": json_number(values.max().item())}
+        low, high = np.fmin.reduce(values, None), np.fmax.reduce(values, None)  # past any NaN
+        report |= {"min": json_number(low.item()), "max": json_number(high.item())}
         if values.ndim == 1 and values.dtype.kind in "iu":
             report["labels"] = _survey_labels(values)
     return report
@@ -107,7 +108,7 @@ def _survey_examples(payloads: Iterator[bytes]) -> dict[str, Any]:
         for name, feature in example.context.feature.items():
             dtype, items = _contents(feature)
             shapes[name, dtype][len(items),] += 1
-            if dtype == "int64" and _LABEL_FEATURE.search(name):
+            if dtype == "int64" and (len(items) == 1 or _LABEL_FEATURE.search(name)):
                 labels[name].extend(items)
         for name, series in example.feature_lists.feature_list.items():
             dtype, items = _contents(series.feature[0] if series.feature else Feature())
@@ -162,7 +163,7 @@ def print_dataset(report: dict[str, Any]) -> None:
         text = f"{feature['dtype']} {shape} in {counted(feature['records'], 'record')}"
         rows.append([f"feature {feature['name']}", text])
         if "labels" in feature:
-            rows.append(["", _describe_labels(feature["labels"])])
+            rows[-1][1] += f"; {_describe_labels(feature['labels'])}"
     print_table(rows, "<<")
 
 

@@ -154,7 +154,7 @@ class FrameScanner:
                 self._close_damage(len(data), damage)
                 return len(data), len(data)
             try:
-                payload, end = TFRECORD.decode(data, position)
+                payload, end = _decode(data, position)
             except CorruptDataError as error:
                 reason = error.reason
                 if self.offset + position == 0:
@@ -212,7 +212,8 @@ class _Buffer:
         """Where the frame at `position` ends, if it has a valid header."""
         if not is_tfrecord(self.data[position : position + HEADER_BYTES]):
             return None
-        return position + FRAME_BYTES + int(_LENGTH.unpack_from(self.data, position)[0])
+        length: int = _LENGTH.unpack_from(self.data, position)[0]
+        return position + FRAME_BYTES + length if length <= TFRECORD.max_payload_bytes else None
 
     def header_after(self, position: int) -> int | None:
         index = bisect_left(self._headers, position + 1)
@@ -251,6 +252,16 @@ def gather(data: bytes, positions: Positions, dtype: str) -> NDArray[Any]:
 
 def slices(data: bytes, starts: Positions, ends: Positions) -> list[bytes]:
     return [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+
+
+def _decode(data: bytes, start: int) -> tuple[bytes | None, int]:
+    """Refuses an impossible length at once, instead of collecting the rest of the file for it."""
+    payload, end = TFRECORD.decode(data, start)
+    if (length := end - start - FRAME_BYTES) > TFRECORD.max_payload_bytes:
+        raise CorruptDataError(
+            f"a record claims {length:,} bytes, expected at most {TFRECORD.max_payload_bytes:,}"
+        )
+    return payload, end
 
 
 def _intact_bounds(data: bytes) -> Positions:

@@ -1,6 +1,8 @@
 import gzip
 import lzma
 import math
+import os
+import zlib
 
 import numpy as np
 import pytest
@@ -71,7 +73,13 @@ def test_one_file_is_repaired_to_a_name_that_tensorboard_reads(cli, tmp_path, ou
 
 @pytest.mark.parametrize(
     ("path", "out"),
-    [("logs", "logs"), ("logs", "logs/fixed"), (f"logs/{NAME}", f"logs/{NAME}"), ("logs", ".")],
+    [
+        ("logs", "logs"),
+        ("logs", "logs/fixed"),
+        (f"logs/{NAME}", f"logs/{NAME}"),
+        ("logs", "."),
+        (f"logs/{NAME}", ""),
+    ],
 )
 def test_a_repair_never_writes_over_anything(cli, tmp_path, path, out):
     damaged_log(tmp_path / "logs")
@@ -86,6 +94,16 @@ def test_a_cut_dataset_is_damaged_and_its_copy_keeps_the_compression(cli, tmp_pa
     assert "damaged: 2 problems" in cli("check", "data", "--repair-to", "fixed", status=1).out
     assert list(tfrecord.RecordReader("fixed")) == [b"a", b"c"]
     assert (tmp_path / "fixed").read_bytes()[:2] == pack(framed(b"a"))[:2]
+
+
+def test_compressed_data_shorter_than_a_header_is_still_compressed(cli, tmp_path):
+    (tmp_path / "empty.tfrecord").write_bytes(zlib.compress(b""))
+    assert cli("check", "empty.tfrecord").out == "ok; 0 good records in 1 file\n"
+
+
+def test_a_pipe_is_refused_because_it_cannot_be_read_twice(cli):
+    os.mkfifo("pipe")
+    assert "not a regular file" in cli("check", "pipe", status=2).err
 
 
 def test_a_gzip_stream_without_its_end_is_damaged(cli, tmp_path):

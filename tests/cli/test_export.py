@@ -76,7 +76,9 @@ def test_damage_stops_the_export_and_spares_the_old_output(cli, tmp_path):
 
 def test_an_event_file_is_never_the_output(cli, tmp_path):
     path = write(tmp_path, scalar("x", 0, 0))
-    cli("export", ".", "-o", path, status=2)
+    (tmp_path / "link.csv").symlink_to(path)
+    for output in (path, path.as_uri(), "link.csv"):
+        cli("export", ".", "-o", output, status=2)
     assert path.read_bytes() == framed(scalar("x", 0, 0))
 
 

@@ -5,6 +5,7 @@ import gzip
 import pytest
 
 from asynclog import AsynclogWarning, CorruptDataError, read_events, read_scalars, read_values
+from asynclog._framing.tfrecord import header
 from tests.reading.logs import NAME, flipped, framed, scalar, write, write_bytes
 
 FIRST, SECOND, THIRD = (framed(scalar("x", step, 0)) for step in (1, 2, 3))
@@ -12,6 +13,7 @@ DAMAGE = {
     "bad length checksum": flipped(SECOND, 1),
     "bad payload checksum": flipped(SECOND, 20),
     "not an event": framed(b"\xff\xff"),
+    "a record claims": header(2**40),
     "others were appended": framed(bytes(1000))[:20],
 }
 READERS = {

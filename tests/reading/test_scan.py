@@ -90,6 +90,7 @@ def test_false_claims_cost_linear_work(monkeypatch):
 
     class CountingCodec:
         name = TFRECORD.name
+        max_payload_bytes = TFRECORD.max_payload_bytes
 
         def decode(self, data, start):
             length = int.from_bytes(data[start : start + 8], "little")

@@ -65,9 +65,10 @@ class Inflater:
         self._decompressor: Decompressor | None = None
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
+        """An empty chunk is the end of the file."""
         if self._head is not None:
             self._head += chunk
-            if len(self._head) < HEADER_BYTES:
+            if chunk and len(self._head) < HEADER_BYTES:
                 return
             chunk, self._head = self._head, None
             self.compression = detect_compression(chunk[:HEAD_BYTES])
@@ -87,8 +88,7 @@ class Inflater:
             if progress:
                 progress(len(chunk))
             yield from self.feed(chunk)
-        if self._head:
-            yield self._head
+        yield from filter(None, self.feed(b""))
         if self._decompressor and self.failure is None:
             try:
                 self._decompressor.finish()

@@ -64,8 +64,9 @@ class Storage(Protocol):
 
 
 def open_storage(location: Location, storage_options: StorageOptions | None = None) -> Storage:
-    if not isinstance(location, str | os.PathLike):
-        raise InvalidValueError(f"expected a path or a URL, got {type(location).__name__}")
+    if not isinstance(location, str | os.PathLike) or location == "":
+        what = "an empty string" if isinstance(location, str) else type(location).__name__
+        raise InvalidValueError(f"expected a path or a URL, got {what}")
     if is_url(location):
         return RemoteStorage(as_url(location), storage_options)
     return LocalStorage(os.fspath(location))
