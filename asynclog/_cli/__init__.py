@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("always", AsynclogWarning)
+            warnings.simplefilter("default", AsynclogWarning)  # each text once, not at each poll
             warnings.showwarning = _show_warning
             options = build_parser().parse_args(argv)
             # On demand, so that no command waits for the imports of another.

@@ -28,6 +28,7 @@ Positions = NDArray[np.int64]
 FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES
 
 _LENGTH = struct.Struct("<Q")
+_MAX_GATHERED_BYTES = 255  # NumPy cuts short slices faster, but takes a pass for each length
 _SEARCH_BYTES = 1 << 20  # a search takes some tens of times its block in memory
 
 # Crafted headers can each claim most of the file. Once false claims have cost this many times the
@@ -69,8 +70,7 @@ class Frames:
         return len(self.starts)
 
     def payloads(self) -> Iterator[bytes]:
-        for start, end in zip(self.starts.tolist(), self.ends.tolist(), strict=True):
-            yield self.data[start:end]
+        return iter(slices(self.data, self.starts, self.ends))
 
     def damage_at(self, index: int, reason: str) -> Damage:
         """For a record whose checksums are right and whose content is not."""
@@ -251,7 +251,14 @@ def gather(data: bytes, positions: Positions, dtype: str) -> NDArray[Any]:
 
 
 def slices(data: bytes, starts: Positions, ends: Positions) -> list[bytes]:
-    return [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+    lengths = ends - starts
+    if lengths.max(initial=0) > _MAX_GATHERED_BYTES:
+        return [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+    found = np.empty(len(starts), object)
+    for length in np.flatnonzero(np.bincount(lengths)).tolist():
+        chosen = np.flatnonzero(lengths == length)
+        found[chosen] = gather(data, starts[chosen], f"V{length}")
+    return list(found.tolist())
 
 
 def _decode(data: bytes, start: int) -> tuple[bytes | None, int]:
