@@ -126,4 +126,4 @@ def add_format_hint(reason: str, codec: Codec, head: bytes) -> str:
         codec.decode(head[:HEADER_BYTES], 0)
     except CorruptDataError:
         return f"not a {codec.name} file, as {describe_start(head)} ({reason})"
-    return reason
+    return f"{reason}; {describe_start(head)}" if 0 < len(head) < HEADER_BYTES else reason

@@ -7,6 +7,7 @@ import io
 import os
 import stat
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Protocol, TypeAlias
@@ -137,6 +138,7 @@ class PositionalFile:
         self.name = os.fspath(path)
         self._absolute_path = os.path.abspath(path)
         self._file = io.FileIO(self.name)
+        weakref.finalize(self, self._file.close).atexit = False  # code for mxnet seldom closes
         if hasattr(os, "pread"):
             self.read_at = partial(os.pread, self._file.fileno())
         else:

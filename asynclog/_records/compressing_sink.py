@@ -78,8 +78,8 @@ class CompressingSink(Sink):
         finally:
             self.inner.close()
 
-    def sync(self) -> Future[None] | None:
-        return self.inner.sync()
+    def sync(self) -> None:
+        self.inner.sync()
 
     def is_lasting(self, error: OSError) -> bool:
         return self.inner.is_lasting(error)

@@ -26,7 +26,7 @@ from asynclog.idx._header import Header, read_header
 # Several times the largest file of the MNIST family, EMNIST's 0.55 GB.
 MAX_BYTES = 4 << 30
 
-_SWAP_BLOCK_BYTES = 256 << 10  # read, then swapped into place while it is still in the cache
+_SWAP_BLOCK_BYTES = 1 << 20  # read, then swapped into place while it is still in the cache
 
 
 class HasDescriptor(Protocol):

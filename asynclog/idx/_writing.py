@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,11 +19,10 @@ from asynclog.idx._header import TYPE_CODES, Header
 
 _BLOCK_VALUES = 1 << 17  # so that converting needs no second copy of the array
 _MAX_DIMENSION = 2**32 - 1
-_COMPRESSION_BY_SUFFIX = {".gz": "gzip"}
 
 
 def write_idx(target: StrPath | Writable, array: ArrayLike) -> None:
-    """Write to a binary stream, or replace a path atomically. A `.gz` path is compressed.
+    """Write to a binary stream, or replace a path atomically. `.gz` and `.xz` are compressed.
 
     IDX has uint8, int8, int16, int32, float32 and float64. Other integers are stored as int32,
     bool as uint8 and other floats as float32 or float64, provided that no value changes.
@@ -34,22 +34,29 @@ def write_idx(target: StrPath | Writable, array: ArrayLike) -> None:
     if max(values.shape, default=0) > _MAX_DIMENSION:
         raise InvalidValueError(f"an IDX dimension is at most 2**32 - 1, got {values.shape}")
     header = Header(_stored_dtype(values), values.shape)
-    if isinstance(target, str | os.PathLike):
-        with replacing(target) as file:
-            compression = _COMPRESSION_BY_SUFFIX.get(Path(target).suffix.lower())
-            output = BufferedOutput(file, compression)
-            output.name = os.fspath(target)
-            _write(output, header, values)
-    else:
-        _write(BufferedOutput(target), header, values)
+    with _opened(target) as output:
+        output.add(header.encode())
+        for block in _blocks(values):
+            if output.add(block.astype(header.dtype, copy=False).tobytes()):
+                output.spill()
+        output.close()
 
 
-def _write(output: BufferedOutput, header: Header, values: NDArray[Any]) -> None:
-    output.add(header.encode())
-    for block in _blocks(values):
-        if output.add(block.astype(header.dtype, copy=False).tobytes()):
-            output.spill()
-    output.close()
+@contextlib.contextmanager
+def _opened(target: StrPath | Writable) -> Iterator[BufferedOutput]:
+    if not isinstance(target, str | os.PathLike):
+        yield BufferedOutput(target)
+        return
+    suffix = Path(target).suffix.lower()
+    with contextlib.ExitStack() as stack:
+        file: Any = stack.enter_context(replacing(target))
+        if suffix == ".xz":
+            import lzma  # some builds of Python lack it
+
+            file = stack.enter_context(lzma.LZMAFile(file, "w"))
+        output = BufferedOutput(file, "gzip" if suffix == ".gz" else None)
+        output.name = os.fspath(target)
+        yield output
 
 
 def _stored_dtype(values: NDArray[Any]) -> np.dtype[Any]:

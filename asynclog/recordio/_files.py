@@ -46,7 +46,7 @@ class MXRecordIO:
         """Open the file, unless it is open already."""
         if self.is_open:
             return
-        self._cursor = 0
+        self._cursor = self._known_size = self._guess = 0
         self._count: int | None = 0 if self.writable else None
         try:
             self._open_files()
@@ -79,10 +79,13 @@ class MXRecordIO:
         """The next payload, or None at the end."""
         file = self._file or self._refuse("r")
         with self._lock:
-            if self._cursor == file.size():
-                return None
-            payload, size = file.read(self._cursor)
+            if self._cursor >= self._known_size:  # the file may have grown since
+                self._known_size = file.size()
+                if self._cursor == self._known_size:
+                    return None
+            payload, size = file.read(self._cursor, self._guess)
             self._cursor += size
+            self._guess = size + size // 2  # neighbours tend to be of similar size
         return payload
 
     def write(self, buf: bytes | bytearray | memoryview) -> None:

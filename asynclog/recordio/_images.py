@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsInt
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -56,6 +56,8 @@ def encode_image(img: ArrayLike, quality: int = 95, img_fmt: str = ".jpg") -> by
     kind = _FORMATS.get("." + str(img_fmt).lower().lstrip("."))
     if kind is None:
         raise InvalidValueError(f"img_fmt must be one of {', '.join(_FORMATS)}, got {img_fmt!r}")
+    if not isinstance(quality, SupportsInt):
+        raise InvalidValueError(f"quality must be a number, got {quality!r}")
     pixels = _rgb_pixels(img)
     level = min(max(int(quality), 0), 9)
     if kind == "PNG" and pixels.dtype.type is np.uint16:
@@ -82,7 +84,10 @@ def _rgb_pixels(img: ArrayLike) -> NDArray[Any]:
         is_gray = Image.getmodebase(img.mode) == "L" and img.mode not in ("1", "LA")
         mode = "RGBA" if img.has_transparency_data else "RGB"
         return np.asarray(img if is_gray else img.convert(mode))
-    pixels = np.asarray(img)
+    try:
+        pixels = np.asarray(img)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidValueError(f"an image must be one array: {error}") from error
     if pixels.dtype.kind not in "iuf":
         raise InvalidValueError(
             f"an image must be an array of numbers, got {type(img).__name__} of {pixels.dtype}"

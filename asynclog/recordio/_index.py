@@ -93,7 +93,7 @@ class IntegerIndex(KeyIndex):
         if slots <= min(len(keys) * _MAX_TABLE_SLOTS_PER_KEY, 2**30) and len(keys) < 2**31:
             self._table = self._rows_by_key(slots).data
         else:
-            self._order = keys.argsort(kind="stable")
+            self._order = keys.argsort()  # a stable sort would need a scratch array
         self._slots, self._last_row = len(self._table), len(keys) - 1
 
     def _rows_by_key(self, slots: int) -> NDArray[np.int32]:
@@ -121,8 +121,9 @@ class IntegerIndex(KeyIndex):
             if self._order is None:
                 row: int = self._table[number - self._lowest]
             else:
-                row = int(self._order[self._keys.searchsorted(number, "right", self._order) - 1])
-                row = row if self.row_keys[row] == number else -1
+                first = self._keys.searchsorted(number, "left", self._order)
+                end = self._keys.searchsorted(number, "right", self._order)
+                row = max(self._order[first:end].tolist(), default=-1)
             if row >= 0:
                 return row
         raise KeyError(key)

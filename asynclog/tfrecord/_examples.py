@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
@@ -142,7 +143,9 @@ def _flat_array(name: str, value: Any) -> NDArray[Any]:
     if all(isinstance(item, numbers.Integral) for item in items):
         return np.array([_check_int64(name, int(item)) for item in items], np.int64)
     if all(isinstance(item, numbers.Real) for item in items):
-        return items.astype(np.float64)
+        with contextlib.suppress(OverflowError):
+            return items.astype(np.float64)
+        raise InvalidValueError(f"feature {name!r}: a number is too large even for a float")
     return values if values.dtype.kind in "fc" else items
 
 

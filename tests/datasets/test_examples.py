@@ -88,6 +88,7 @@ def test_any_value_is_stored_truly(value, expected):
         2**63,
         [-1, 2**63],
         10**30,
+        [10**400, 0.5],
         np.array([2**63], "u8"),
         1j,
         [1, "a"],

@@ -226,6 +226,11 @@ def test_values_that_do_not_fit_are_refused(array, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_an_xz_name_gets_xz_content(tmp_path):
+    write_idx(tmp_path / "packed.xz", IMAGES)
+    assert lzma.decompress((tmp_path / "packed.xz").read_bytes()) == encoded(IMAGES)
+
+
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
     def failing(values):
         yield values

@@ -126,6 +126,35 @@ def test_an_offset_past_the_end_is_an_error(reader, paths):
         reader.read_idx(1)
 
 
+@pytest.mark.filterwarnings("ignore:.*lists nothing")
+@pytest.mark.parametrize("keys", [[9, 5, 7, 6], [1, 3, 4, 6], [2, 99, 50]])
+def test_an_index_may_list_any_part_in_any_order(keys, reader, paths):
+    paths[0].write_text("".join(f"{key}\t{reader.idx[key]}\n" for key in keys))
+    reader.reset()
+    for key in range(-3, 103):
+        if key in keys:
+            assert reader.read_idx(key) == reader.read_idx(np.int64(key)) == payload(key)
+        else:
+            with pytest.raises(KeyError):
+                reader.read_idx(key)
+
+
+def test_damage_spoils_one_key_and_is_placed(reader, paths):
+    with paths[1].open("r+b") as file:
+        file.seek(reader.idx[30])
+        file.write(b"?")
+    with pytest.raises(CorruptDataError, match=f"offset {reader.idx[30]}: bad magic word"):
+        reader.read_idx(30)
+    assert reader.read_idx(31) == payload(31)
+
+
+def test_read_goes_on_when_the_file_grows(reader, paths):
+    assert len(list(iter(reader.read, None))) == 100
+    with paths[1].open("ab") as file:
+        file.write(RECORDIO.encode(b"new"))
+    assert (reader.read(), reader.read()) == (b"new", None)
+
+
 def test_a_file_that_shrinks_under_a_reader_is_an_error(reader, paths):
     os.truncate(paths[1], reader.idx[50] + 10)
     with pytest.raises(TruncatedDataError, match="found 10 bytes"):
@@ -268,6 +297,15 @@ def test_misuse_is_named(reader, paths, tmp_path):
         reader.read_idx(0)
     with pytest.raises(InvalidValueError, match="closed"):
         next(records)
+
+
+def test_another_format_is_named_even_if_shorter_than_a_header(paths):
+    paths[0].touch()
+    paths[1].write_bytes(b"<html>")
+    with pytest.warns(AsynclogWarning, match="lists nothing"):
+        reader = MXIndexedRecordIO(*paths, "r")
+    with pytest.raises(CorruptDataError, match="like a web page"):
+        reader.read()
 
 
 def test_a_compressed_file_is_named(paths):

@@ -138,8 +138,9 @@ def test_other_numbers_are_rounded_and_a_loss_warns():
 @pytest.mark.parametrize(
     "image",
     [np.zeros(shape, np.uint8) for shape in ((4,), (0, 4), (4, 4, 2), (3, 8, 8), (1, 4, 4, 3))]
-    + [np.zeros((4, 4), bool), None, "face.jpg"],
+    + [np.zeros((4, 4), bool), None, "face.jpg", [[1], [1, 2]]],
 )
+@pytest.mark.filterwarnings("ignore:Creating an ndarray from ragged")
 def test_what_is_not_an_image_is_refused(image):
     with pytest.raises(InvalidValueError, match="an image must"):
         pack_img(HEADER, image)
@@ -149,6 +150,8 @@ def test_bad_options_are_refused():
     image = np.zeros((1, 1), np.uint8)
     with pytest.raises(InvalidValueError, match=r".jpg"):
         pack_img(HEADER, image, img_fmt=".xyz")
+    with pytest.raises(InvalidValueError, match="quality"):
+        pack_img(HEADER, image, ".png")
     with pytest.raises(InvalidValueError, match="iscolor"):
         unpack_img(pack_img(HEADER, image), 7)
 
