@@ -1,6 +1,6 @@
 """RecordIO, IDX and TFRecord beside mxnet, NumPy and TensorFlow.
 
-Each comparison runs in the peer's environment, on the same files in the page cache.
+Each comparison runs in the peer's environment, on the same files, in the page cache unless noted.
 """
 
 from __future__ import annotations

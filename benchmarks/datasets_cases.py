@@ -20,21 +20,39 @@ import numpy as np
 
 RECORDS = 20_000
 RECORD_BYTES = 4096
+COLD_READS = 1000  # few enough that most find nothing read before them
 
 Times = dict[str, list[float]]
 
 
-def race(*contenders: Callable[[], object], rounds: int, per: int = 1) -> list[float]:
-    """The median seconds of each. They take turns, so that noise hits all, and must agree."""
-    times: list[list[float]] = [[] for _ in contenders]
-    for _ in range(1 + rounds):
+def race(
+    *contenders: Callable[[], object],
+    rounds: int,
+    per: int = 1,
+    prepare: Callable[[], None] = lambda: None,
+) -> list[float]:
+    """The median seconds of each. They take turns at going first, and must agree."""
+    times: dict[Callable[[], object], list[float]] = {contender: [] for contender in contenders}
+    for turn in range(1 + rounds):
         results = []
-        for contender, taken in zip(contenders, times, strict=True):
+        for contender in contenders[:: -1 if turn % 2 else 1]:
+            prepare()
             start = time.perf_counter()
             results.append(contender())
-            taken.append(time.perf_counter() - start)
+            times[contender].append(time.perf_counter() - start)
         assert all(np.array_equal(result, results[0]) for result in results)
-    return [statistics.median(taken[1:]) / per for taken in times]  # the first round warms up
+    return [statistics.median(taken[1:]) / per for taken in times.values()]  # after a warm-up
+
+
+def remove(name: str) -> None:
+    """Emptying an old file is the system's work, and would blur the writers' own."""
+    Path(name).unlink(missing_ok=True)
+
+
+def evict(name: str) -> None:
+    with open(name, "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def payloads() -> list[bytes]:
@@ -53,21 +71,27 @@ def recordio() -> Times:
         writer.close()
         return os.path.getsize("data.rec")
 
-    def read_by_key(reader: Any) -> int:
+    def read_by_key(reader: Any, keys: list[int] = keys) -> int:
         return sum(map(len, map(reader.read_idx, keys)))
 
     def read_in_order(library: Any) -> int:
         return sum(map(len, iter(library.MXRecordIO("data.rec", "r").read, None)))
 
-    def race_on(task: Callable[[Any], int], subjects: list[Any]) -> list[float]:
-        return race(*(partial(task, each) for each in subjects), rounds=9, per=RECORDS)
+    def race_on(task: Callable[[Any], int], subjects: list[Any], **options: Any) -> list[float]:
+        return race(*(partial(task, each) for each in subjects), rounds=10, per=RECORDS, **options)
 
-    writing = race_on(write, libraries)
+    writing = race_on(write, libraries, prepare=partial(remove, "data.rec"))
     readers = [library.MXIndexedRecordIO("data.idx", "data.rec", "r") for library in libraries]
     return {
         "`read_idx`, random keys": race_on(read_by_key, readers),
         "`read`, in order": race_on(read_in_order, libraries),
         "`write_idx`": writing,
+        "`read_idx`, random keys, not in the page cache": race(
+            *(partial(read_by_key, reader, keys[:COLD_READS]) for reader in readers),
+            rounds=10,
+            per=COLD_READS,
+            prepare=partial(evict, "data.rec"),
+        ),
     }
 
 
@@ -105,11 +129,11 @@ def idx() -> Times:
 
     generator = np.random.default_rng(0)
     write_idx("data", generator.integers(0, 256, (60_000, 28, 28), np.uint8))
-    times = {"uint8, against `np.fromfile`": race(ours, partial(numpy, "u1", "u1"), rounds=15)}
+    times = {"uint8, against `np.fromfile`": race(ours, partial(numpy, "u1", "u1"), rounds=20)}
     write_idx("data", generator.random((15_000, 28, 28), np.float32))
     for task, wanted in (("left big-endian", ">f4"), ("then `astype`", "f4")):
         peer = partial(numpy, ">f4", wanted)
-        times[f"float32, against `np.fromfile` {task}"] = race(ours, peer, rounds=15)
+        times[f"float32, against `np.fromfile` {task}"] = race(ours, peer, rounds=20)
     return times
 
 
@@ -140,9 +164,9 @@ def tfrecord() -> Times:
         return sum(len(payload) for batch in batches for payload in batch)
 
     writers = (partial(write, each) for each in (RecordWriter, tf.io.TFRecordWriter))
-    writing = race(*writers, rounds=3, per=RECORDS)
+    writing = race(*writers, rounds=4, per=RECORDS, prepare=partial(remove, "data"))
     readers = ours, lambda: asyncio.run(ours_async()), one_by_one, batched
-    sync, not_blocking, theirs, theirs_batched = race(*readers, rounds=3, per=RECORDS)
+    sync, not_blocking, theirs, theirs_batched = race(*readers, rounds=4, per=RECORDS)
     return {
         "`RecordReader`, against `TFRecordDataset`": [sync, theirs],
         "`RecordReader`, against the same with `.batch(256)`": [sync, theirs_batched],
