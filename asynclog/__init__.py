@@ -1,5 +1,8 @@
 """The TensorBoard writer for asyncio."""
 
+from asynclog._events.async_writer import AsyncEventWriter
+from asynclog._events.config import EventWriterConfig
+from asynclog._events.meta import EventMeta
 from asynclog._events.reading import (
     LoggedAudio,
     LoggedHistogram,
@@ -12,6 +15,8 @@ from asynclog._events.reading import (
     read_scalars,
     read_values,
 )
+from asynclog._events.sync_writer import EventWriter, NoWaitWriter
+from asynclog._records.queue import WriterStats
 from asynclog._version import __version__
 from asynclog.errors import (
     AsynclogError,
@@ -25,20 +30,26 @@ from asynclog.errors import (
 )
 
 __all__ = [
+    "AsyncEventWriter",
     "AsynclogError",
     "AsynclogWarning",
     "CorruptDataError",
+    "EventMeta",
+    "EventWriter",
+    "EventWriterConfig",
     "InvalidValueError",
     "LoggedAudio",
     "LoggedHistogram",
     "LoggedImage",
     "LoggedValue",
+    "NoWaitWriter",
     "QueueFullError",
     "ScalarLog",
     "ScalarSeries",
     "TruncatedDataError",
     "WriteError",
     "WriterClosedError",
+    "WriterStats",
     "__version__",
     "follow",
     "read_events",

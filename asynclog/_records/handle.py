@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import weakref
+from collections.abc import Iterator
 from time import monotonic
 
 from asynclog._framing.codec import Codec
@@ -26,6 +28,16 @@ class RecordHandle:
         self.turn_ends_at = 0.0
         weakref.finalize(self, self.pipeline.close).atexit = False
 
+    @contextlib.contextmanager
+    def _starting(self) -> Iterator[None]:
+        """When `with` or a constructor fails, nobody is left to close the writer."""
+        self.pipeline.queue.check_open()
+        try:
+            yield
+        except BaseException:
+            self.pipeline.close()
+            raise
+
     # As a task.
 
     async def put(self, record: Record) -> None:
@@ -46,6 +58,10 @@ class RecordHandle:
         if waiter := pipeline.request(for_task, action):
             await self._wait(waiter)
         pipeline.notices.say()
+
+    async def start(self, action: Action) -> None:
+        with self._starting():
+            await self.request(action)
 
     async def close(self) -> None:
         pipeline, closer, since = self.pipeline, for_task(), monotonic()
@@ -76,6 +92,10 @@ class RecordHandle:
 
     def request_blocking(self, action: Action | None) -> None:
         self._block(self.pipeline.request(Waiter, action))
+
+    def start_blocking(self, action: Action) -> None:
+        with self._starting():
+            self.request_blocking(action)
 
     def close_blocking(self) -> None:
         closer = Waiter()

@@ -105,11 +105,15 @@ class Pipeline:
             return
         if waiter.record is not None:
             self._refuse(error)
+        elif isinstance(error, FileExistsError) and waiter.action == self.sink.open:
+            raise error
         elif self.config.on_error == "warn":
             self._note_failure(error)
+        elif waiter.action in (self.sink.open, self.sink.prepare):
+            raise self._write_error(error, "the writer cannot start") from error
         else:
-            fate = "the writer has given up" if self.worker.loss else "the writer keeps trying"
-            raise self._write_error(error, f"nothing needs to be sent again, {fate}") from error
+            fate = "has given up" if self.worker.loss else "keeps its records and tries again"
+            raise self._write_error(error, f"the writer {fate}") from error
 
     def conclude_close(self) -> None:
         try:
@@ -182,7 +186,8 @@ class Pipeline:
             self.block(waiter, since)
             if waiter.error is None:
                 break
-            if self.sink.is_lasting(waiter.error) or self.worker.patience_left(since) <= 0:
+            overdue = time.monotonic() - since >= self.config.close_timeout
+            if overdue or self.sink.is_lasting(waiter.error):
                 self.worker.abandon(waiter.error)
             else:
                 time.sleep(min(RETRY_SECONDS, self.config.close_timeout))

@@ -50,12 +50,19 @@ class Sink(abc.ABC):
     def prepare(self) -> None:
         """Find out early whether storage is usable."""
 
+    def open(self) -> None:
+        """Make the file now, even where `prepare` would leave that to the first write."""
+
     def room(self) -> int:
         """The next chunk should end with the first record that reaches this many bytes."""
         return sys.maxsize
 
-    def sync(self) -> Future[None] | None:
-        """Make what was written survive a power loss. A future says that this goes on elsewhere."""
+    def sync(self) -> None:
+        """Make what was written survive a power loss."""
+
+    def make_durable(self) -> Future[None] | None:
+        """Do all that a durable flush asks. A future says that the work goes on elsewhere."""
+        self.sync()
         return None
 
     def tick(self) -> None:

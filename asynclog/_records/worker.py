@@ -261,7 +261,9 @@ class Worker:
         # Neither can be done before the retry, and both would make the thread spin.
         self._fsync_at = max(self._fsync_at, self._retry_at)
         self.sink.tick_at = max(self.sink.tick_at, self._retry_at)
-        if closing and (self.sink.is_lasting(error) or self.patience_left(self._closing_since) <= 0):
+        if closing and (
+            self.sink.is_lasting(error) or self.patience_left(self._closing_since) <= 0
+        ):
             self.abandon(error)
 
     def _finish_if_drained(self) -> None:

@@ -35,7 +35,7 @@ class AsyncWriter:
 
         Does not suspend when there is nothing to do. Cancelling it harms nothing.
         """
-        await self._handle.request(self._handle.pipeline.sink.sync if durable else None)
+        await self._handle.request(self._handle.pipeline.sink.make_durable if durable else None)
 
     async def close(self) -> None:
         """Store what is pending and let go of the file. Closing twice is fine.
@@ -49,12 +49,7 @@ class AsyncWriter:
         await self.close()
 
     async def __aenter__(self) -> Self:
-        self._handle.pipeline.queue.check_open()
-        try:
-            await self._handle.request(self._handle.pipeline.sink.prepare)
-        except BaseException:
-            self._handle.pipeline.close()
-            raise
+        await self._handle.start(self._handle.pipeline.sink.prepare)
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:

@@ -1,0 +1,170 @@
+"""A call's arguments as a record for the queue: checked, stamped, and encoded if that is cheap."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from time import time
+from typing import Any, cast
+
+from asynclog._events.meta import resolve
+from asynclog._events.tags import MAX_REMEMBERED, TagState, TagTable
+from asynclog._framing.codec import check_payload_size
+from asynclog._framing.tfrecord import TFRECORD
+from asynclog._records.queue import Errand, Job
+from asynclog._records.sink import Sink
+from asynclog._summaries import audio, histogram, image, scalar, wire
+from asynclog._summaries.draft import Draft, Note, RunFolder, SaveFiles, check_tag, invalid
+from asynclog._summaries.messages import as_message
+from asynclog._summaries.scalar import PLAIN_NUMBERS, Template
+from asynclog.errors import InvalidValueError
+from asynclog.proto import Event, SessionLog
+
+_LEGACY_KINDS = {
+    "simple_value": scalar.KIND,
+    "histo": histogram.KIND,
+    "image": image.KIND,
+    "audio": audio.KIND,
+}
+
+
+class EventEncoder:
+    def __init__(self, note: Note, *, has_folder: bool) -> None:
+        self._note = note
+        self._has_folder = has_folder
+        self._tags = TagTable(note)
+        self._single: dict[str, tuple[TagState, scalar.SingleTemplate]] = {}
+        self._several: dict[tuple[str, ...], tuple[list[TagState], Template]] = {}
+        self._templated_tags = 0
+
+    def scalar(self, tag: Any, step: Any, value: Any) -> bytes:
+        # The usual call, with a known tag, a rising step and a plain number, ends in this block.
+        try:
+            state, template = self._single[tag]
+            if type(step) is int and state.last_step <= step and type(value) in PLAIN_NUMBERS:
+                payload = template.event(time(), step, value)
+                state.last_step = step
+                return payload
+        except (KeyError, TypeError, *scalar.OUT_OF_RANGE):
+            pass
+        tag = check_tag(tag)
+        step, wall_time = _resolve_for(tag, step)
+        number = scalar.as_float32(self._note, tag, value)
+        if (known := self._single.get(tag)) is None:
+            known = self._tags.claim((tag,), scalar.KIND)[0], scalar.SingleTemplate(tag)
+            self._make_room_for(1)
+            self._single[tag] = known
+        state, template = known
+        self._tags.advance((state,), step)
+        return template.event(wall_time, step, number)
+
+    def scalars(self, step: Any, mapping: Any, prefix: Any) -> bytes | None:
+        is_flat = type(mapping) is dict and prefix == "" and _all_plain(mapping)
+        if not (is_flat and (known := self._several.get(tuple(mapping)))):
+            mapping = scalar.flatten(mapping, prefix)
+            known = self._several.get(tuple(mapping))
+        step, wall_time = resolve(step)
+        numbers = [*mapping.values()]
+        if not numbers:
+            return None
+        if known is None or not (is_flat or _all_plain(mapping)):
+            numbers = self._convert(mapping)
+        states, template = known or self._learn(tuple(map(check_tag, mapping)))
+        try:
+            body = template.fill(numbers)
+        except scalar.OUT_OF_RANGE:
+            body = template.fill(self._convert(mapping))
+        self._tags.advance(states, step)
+        return wire.event_head(wall_time, step) + body
+
+    def summary(self, step: Any, make_draft: Callable[[], Draft], tag: object) -> Job:
+        step, wall_time = _resolve_for(tag, step)
+        draft = make_draft()
+        if draft.saves_files and not self._has_folder:
+            raise InvalidValueError(f"{draft.kind} are files in a run's folder; a stream has none")
+        self._tags.advance(self._tags.claim(draft.tags, draft.kind), step)
+        return _EventJob(wire.event_head(wall_time, step), draft, draft.cost(), self._note)
+
+    def event(self, message: Any) -> bytes:
+        event = as_message(Event, message)
+        if not math.isfinite(event.wall_time):
+            raise InvalidValueError(f"the event's wall_time is {event.wall_time}; use seconds")
+        kinds: dict[str, str] = {}
+        for value in event.summary.value:
+            form = value.WhichOneof("value")
+            kind = _LEGACY_KINDS.get(form or "") or value.metadata.plugin_data.plugin_name
+            if kind:  # a tensor needs its metadata only once
+                self._tags.check(check_tag(value.tag), kind)
+                if kinds.setdefault(value.tag, kind) != kind:
+                    raise invalid(value.tag, f"it holds both {kinds[value.tag]} and {kind}")
+        payload = event.SerializeToString()
+        check_payload_size(TFRECORD, len(payload))
+        for tag, kind in kinds.items():
+            self._tags.advance(self._tags.claim((tag,), kind), event.step)
+        if event.session_log.status == SessionLog.START:
+            self._tags.restart()
+        return payload
+
+    def _convert(self, mapping: dict[str, Any]) -> list[float]:
+        return [scalar.as_float32(self._note, tag, value) for tag, value in mapping.items()]
+
+    def _learn(self, tags: tuple[str, ...]) -> tuple[list[TagState], Template]:
+        template = Template(tags)
+        known = self._tags.claim(tags, scalar.KIND), template
+        self._make_room_for(len(tags))
+        self._several[tags] = known
+        return known
+
+    def _make_room_for(self, tags: int) -> None:
+        self._templated_tags += tags
+        if self._templated_tags > MAX_REMEMBERED:
+            self._single, self._several, self._templated_tags = {}, {}, tags
+
+
+def _all_plain(mapping: dict[str, Any]) -> bool:
+    return PLAIN_NUMBERS.issuperset(map(type, mapping.values()))
+
+
+def _resolve_for(tag: Any, step: Any) -> tuple[int, float]:
+    try:
+        return resolve(step)
+    except InvalidValueError as error:
+        raise invalid(check_tag(tag), str(error)) from None
+
+
+class _EventJob(Job):
+    def __init__(self, head: bytes, draft: Draft, cost: int, note: Note) -> None:
+        self._head = head
+        self._draft = draft
+        self._note = note
+        self.cost = cost
+
+    def snapshot(self) -> Job:
+        return _EventJob(self._head, self._draft.snapshot(), self.cost, self._note)
+
+    def encode(self) -> bytes | Errand | None:
+        try:
+            body = self._draft.encode(self._note, *self._draft.inputs)
+            if callable(body):
+                return partial(self._save_files, body)
+            if body is not None:
+                payload = b"".join([self._head, *body])
+                check_payload_size(TFRECORD, len(payload))
+                return payload
+        except Exception as error:
+            self._give_up(error)
+        return None
+
+    def _save_files(self, save: SaveFiles, sink: Sink) -> bytes:
+        try:
+            save(cast(RunFolder, sink))
+        except OSError:
+            raise
+        except Exception as error:  # a retry would fail again, and hold up all that follows
+            self._give_up(error)
+        return self._head  # TensorBoard only looks in folders that have an event file
+
+    def _give_up(self, error: Exception) -> None:
+        tag = self._draft.tags[0] if self._draft.tags else self._draft.kind
+        self._note(tag, "encoding", f"an event could not be encoded and was dropped: {error!r}")

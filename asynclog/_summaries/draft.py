@@ -1,0 +1,103 @@
+"""What every kind of summary gives the writer: checked input, and the way to encode it later."""
+
+from __future__ import annotations
+
+import dataclasses
+import reprlib
+import sys
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from asynclog._summaries.wire import Parts
+from asynclog.errors import InvalidValueError
+
+MAX_TAG_BYTES = 2**16
+# Protobuf parses nothing over 2 GiB. The rest is room for tags and headers.
+MAX_VALUE_BYTES = 2000 * 2**20
+# What Python spends on a queued draft beyond its inputs.
+_DRAFT_OVERHEAD = 1024
+
+# Records a warning, once for each tag and cause: note(tag, cause, message).
+Note = Callable[[str, str, str], None]
+
+
+class RunFolder(Protocol):
+    """The run's directory, for the kinds that keep files beside the events."""
+
+    def read_file(self, name: str) -> bytes | None:
+        """The content of a file, or None when there is none. `name` is relative, with `/`."""
+
+    def write_file(self, name: str, content: bytes) -> None:
+        """Create or replace a file, atomically."""
+
+
+# Runs on the worker, and runs again after an `OSError`.
+SaveFiles = Callable[[RunFolder], None]
+
+
+@dataclasses.dataclass(slots=True)
+class Draft:
+    """A summary that has been checked and not yet encoded.
+
+    The worker calls `encode(note, *inputs)`. It gives the body of an event, or None to write
+    nothing, or a `SaveFiles`. Each array in `inputs` may be the caller's own memory: `snapshot`
+    replaces it with a copy, which `encode` is free to change. Other inputs must be safe to keep.
+    """
+
+    kind: str  # TensorBoard's name for it; a tag holds one kind
+    tags: tuple[str, ...]
+    encode: Callable[..., Parts | SaveFiles | None]
+    inputs: tuple[Any, ...]
+    saves_files: bool = False
+
+    def cost(self) -> int:
+        return _DRAFT_OVERHEAD + sum(map(_size, self.inputs))
+
+    def snapshot(self) -> Draft:
+        # Order K keeps the memory layout, which makes the copy of a transposed array a plain one.
+        inputs = [item.copy("K") if type(item) is np.ndarray else item for item in self.inputs]
+        return Draft(self.kind, self.tags, self.encode, tuple(inputs), self.saves_files)
+
+
+def _size(item: object) -> int:
+    if type(item) is np.ndarray:
+        return item.nbytes
+    if isinstance(item, list | tuple):
+        return sys.getsizeof(item) + sum(map(_size, item))
+    return sys.getsizeof(item)
+
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 200
+
+
+def show(value: object) -> str:
+    """A value for a message: short, and with control characters escaped."""
+    return _SHORT.repr(value)
+
+
+def invalid(tag: str, problem: str) -> InvalidValueError:
+    return InvalidValueError(f"tag {show(tag)}: {problem}")
+
+
+def check_tag(tag: object) -> str:
+    if not isinstance(tag, str):
+        raise InvalidValueError(
+            f"a tag is a string, not {show(tag)}; the arguments are (tag, step, value)"
+        )
+    if not tag:
+        raise InvalidValueError("the tag is empty")
+    try:
+        size = len(tag[: MAX_TAG_BYTES + 1].encode())
+    except UnicodeEncodeError:
+        raise invalid(tag, "it holds a lone surrogate, which UTF-8 cannot encode") from None
+    if size > MAX_TAG_BYTES:
+        raise invalid(tag, f"it is over the limit of {MAX_TAG_BYTES:,} bytes")
+    return tag if type(tag) is str else str.__str__(tag)  # the text of an enum, not its name
+
+
+def check_size(tag: str, size: int) -> None:
+    if size > MAX_VALUE_BYTES:
+        raise invalid(tag, f"{size:,} bytes is over the limit of {MAX_VALUE_BYTES:,} for one event")

@@ -1,0 +1,124 @@
+"""Images: arrays, PIL images, matplotlib figures, and files that are already encoded."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from asynclog._summaries import pixels, png, wire
+from asynclog._summaries.arrays import Array, as_real_array
+from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
+from asynclog.proto import Summary
+
+KIND = "images"
+ImageFormat = Literal["png", "jpeg"]
+
+_SHOWN_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP")
+_JPEG_QUALITY = 90
+_JPEG_MAX_SIDE = 65500
+_DATA_FIELD = 4
+
+
+class EncodedImage(NamedTuple):
+    height: int
+    width: int
+    channels: int
+    data: wire.Parts
+
+    def as_value(self, tag: str) -> wire.Parts:
+        size = Summary.Image(height=self.height, width=self.width, colorspace=self.channels)
+        data = wire.field(_DATA_FIELD, *self.data)
+        return wire.value(tag, wire.VALUE_IMAGE, size.SerializeToString(), *data)
+
+
+def draft(tag: str, image: Any, layout: str | None, value_range: Any, format: str) -> Draft:
+    tag = check_tag(tag)
+    return _draft(tag, {tag: image}, layout, value_range, format)
+
+
+def list_draft(tag: str, images: Any, layout: str | None, value_range: Any, format: str) -> Draft:
+    tag = check_tag(tag)
+    if hasattr(images, "shape"):
+        images = as_real_array(tag, images)
+        if images.ndim not in (3, 4):
+            raise invalid(tag, f"a batch of images has 3 or 4 axes, not the shape {images.shape}")
+    elif not isinstance(images, Iterable) or isinstance(images, str | bytes | bytearray | Mapping):
+        raise invalid(tag, f"expected a list or a batch of images, got {show(images)}")
+    if isinstance(layout, str):
+        layout = layout.upper().removeprefix("N")
+    tagged = {check_tag(f"{tag}/image/{index}"): image for index, image in enumerate(images)}
+    return _draft(tag, tagged, layout, value_range, format)
+
+
+def _draft(
+    name: str, images: dict[str, Any], layout: str | None, value_range: Any, format: str
+) -> Draft:
+    if not isinstance(format, str) or format.lower() not in ("png", "jpeg", "jpg"):
+        raise invalid(name, f"format={show(format)}; use 'png' or 'jpeg'")
+    as_png = format.lower() == "png"
+    value_range = pixels.check_value_range(name, value_range)
+    sources = [_source(tag, image, layout, as_png) for tag, image in images.items()]
+    sizes = (len(item.data[0]) if isinstance(item, EncodedImage) else item.size for item in sources)
+    check_size(name, sum(sizes))
+    tags = tuple(images)
+    return Draft(KIND, tags, _encode, (name, tags, value_range, as_png, *sources))
+
+
+def _source(tag: str, image: Any, layout: str | None, as_png: bool) -> Array | EncodedImage:
+    if isinstance(image, bytes | bytearray | memoryview):
+        return _identify(tag, bytes(image))
+    picture = pixels.as_picture(tag, image, layout)
+    if not as_png and max(picture.shape) > _JPEG_MAX_SIDE:
+        raise invalid(tag, f"a JPEG is at most {_JPEG_MAX_SIDE:,} pixels a side; use PNG")
+    return picture
+
+
+def _identify(tag: str, data: bytes) -> EncodedImage:
+    from PIL import Image
+
+    try:
+        with Image.open(io.BytesIO(data), formats=_SHOWN_FORMATS) as image:  # reads the header only
+            return EncodedImage(image.height, image.width, len(image.getbands()), [data])
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise invalid(
+            tag, f"bytes that start {data[:12]!r} are not a usable {', '.join(_SHOWN_FORMATS)} file"
+        ) from error
+
+
+def _encode(
+    note: Note,
+    name: str,
+    tags: tuple[str, ...],
+    value_range: pixels.ValueRange | None,
+    as_png: bool,
+    *sources: Array | EncodedImage,
+) -> wire.Parts | None:
+    if not sources:
+        note(name, "empty", "an empty list of images was skipped")
+        return None
+    values: wire.Parts = []
+    for tag, source in zip(tags, sources, strict=True):
+        if not isinstance(source, EncodedImage):
+            picture = pixels.to_uint8(note, name, source, value_range)
+            source = _png(picture) if as_png else _jpeg(picture)
+        values += source.as_value(tag)
+    return wire.summary(*values)
+
+
+def _png(picture: Array) -> EncodedImage:
+    height, width, channels = picture.shape
+    return EncodedImage(height, width, channels, png.encode(picture))
+
+
+def _jpeg(picture: Array) -> EncodedImage:
+    from PIL import Image
+
+    picture = pixels.without_alpha(picture)
+    height, width, channels = picture.shape
+    file = io.BytesIO()
+    image = Image.fromarray(np.ascontiguousarray(picture[..., 0] if channels == 1 else picture))
+    image.save(file, "JPEG", quality=_JPEG_QUALITY)
+    return EncodedImage(height, width, channels, [file.getvalue()])

@@ -1,0 +1,135 @@
+"""Scalars. They are encoded on the caller: that is quicker than handing them over."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from asynclog._summaries import wire
+from asynclog._summaries.arrays import as_real_array
+from asynclog._summaries.draft import Note, check_size, check_tag, invalid, show
+from asynclog.errors import InvalidValueError
+
+KIND = "scalars"
+MAX_NESTING = 64
+MAX_ENTRIES = 1_000_000
+
+# `struct` packs these exactly as `float` would convert them.
+PLAIN_NUMBERS = frozenset(
+    (float, int, bool, np.float16, np.float32, np.float64, np.int32, np.int64)
+)
+
+# What `struct` raises for a plain number that does not fit.
+OUT_OF_RANGE = (OverflowError, struct.error)
+
+_FLOAT32 = struct.Struct("<f")
+
+
+def as_float32(note: Note, tag: str, value: Any) -> float:
+    """The value as a float that `struct` can pack into four bytes."""
+    if type(value) not in PLAIN_NUMBERS:
+        array = as_real_array(tag, value)
+        if array.size != 1:
+            raise invalid(tag, f"a scalar is one number, not an array of shape {array.shape}")
+        value = array.item()
+    try:
+        number = float(value)
+        _FLOAT32.pack(number)
+    except OverflowError:
+        note(tag, "overflow", "a value beyond the range of float32 was written as infinity")
+        return math.inf if value > 0 else -math.inf
+    return number
+
+
+def value_head(tag: str) -> bytes:
+    """One value of a summary, up to its four bytes of float."""
+    start = b"".join(wire.field(wire.VALUE_TAG, tag.encode())) + wire.FLOAT_KEY
+    return wire.field_head(wire.SUMMARY_VALUE, len(start) + _FLOAT32.size) + start
+
+
+class Template:
+    """The body of an event with a scalar for each of these tags, all but the numbers."""
+
+    __slots__ = ("_pack", "heads")
+
+    def __init__(self, tags: Sequence[str]) -> None:
+        self.heads = [value_head(tag) for tag in tags]
+        size = sum(map(len, self.heads)) + _FLOAT32.size * len(tags)
+        check_size(tags[0], size)
+        self.heads[0] = wire.field_head(wire.EVENT_SUMMARY, size) + self.heads[0]
+        self._pack = struct.Struct("<" + "".join(f"{len(head)}sf" for head in self.heads)).pack
+
+    def fill(self, numbers: Sequence[object]) -> bytes:
+        fields: list[object] = [None] * (2 * len(self.heads))
+        fields[0::2] = self.heads
+        fields[1::2] = numbers
+        return self._pack(*fields)
+
+
+class SingleTemplate:
+    """A whole event with one scalar, all but the time, the step and the number."""
+
+    __slots__ = ("_head", "_pack2", "_pack3")
+
+    def __init__(self, tag: str) -> None:
+        (self._head,) = Template([tag]).heads
+        self._pack2, self._pack3 = _packers(len(self._head))
+
+    def event(self, wall_time: float, step: int, number: Any) -> bytes:
+        # Most steps take two or three bytes, which are quicker spelled out than looped over.
+        if 2**14 <= step < 2**21:
+            low, middle, high = step & 127 | 128, step >> 7 & 127 | 128, step >> 14
+            return self._pack3(0x09, wall_time, 0x10, low, middle, high, self._head, number)
+        if 2**7 <= step < 2**14:
+            return self._pack2(
+                0x09, wall_time, 0x10, step & 127 | 128, step >> 7, self._head, number
+            )
+        if step.bit_length() > 63 and step != -(2**63):
+            raise OverflowError
+        return wire.event_head(wall_time, step) + self._head + _FLOAT32.pack(number)
+
+
+@lru_cache(maxsize=1024)
+def _packers(head_size: int) -> tuple[Callable[..., bytes], ...]:
+    return tuple(struct.Struct(f"<BdB{width}B{head_size}sf").pack for width in (2, 3))
+
+
+def flatten(mapping: object, prefix: object) -> dict[str, Any]:
+    """Full tags and their values: nested keys are joined with `/`, and None is left out."""
+    if not isinstance(mapping, Mapping):
+        raise InvalidValueError(
+            f"expected a mapping of tags to numbers, got {show(mapping)}; "
+            "the arguments are (step, mapping)"
+        )
+    if not isinstance(prefix, str):
+        raise InvalidValueError(f"the prefix is a string, not {show(prefix)}")
+    flat: dict[str, Any] = {}
+    entries = 0
+
+    def add(mapping: Any, path: str, depth: int) -> None:
+        nonlocal entries
+        if depth > MAX_NESTING:
+            raise invalid(path, f"the mapping is nested more than {MAX_NESTING} deep")
+        if (entries := entries + len(mapping)) > MAX_ENTRIES:
+            raise InvalidValueError(f"the mapping has more than {MAX_ENTRIES:,} entries")
+        for key, value in mapping.items():
+            if not isinstance(key, str) or not key:
+                raise InvalidValueError(
+                    f"the key {show(key)}{f' under {show(path)}' if path else ''} "
+                    "cannot be part of a tag: use a string that is not empty"
+                )
+            tag = path + key
+            if type(value) not in PLAIN_NUMBERS and isinstance(value, Mapping):
+                add(value, tag + "/", depth + 1)
+            elif value is not None:
+                if tag in flat:
+                    raise invalid(tag, "two keys of the mapping give this tag")
+                flat[tag] = value
+
+    add(mapping, check_tag(prefix).removesuffix("/") + "/" if prefix else "", 1)
+    return flat

@@ -1,0 +1,55 @@
+"""Raw tensors, bit for bit. No dashboard shows them: they are there to be read back."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from asynclog._summaries import wire
+from asynclog._summaries.arrays import Array, as_array, is_torch_tensor
+from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
+from asynclog._summaries.tensor_proto import DTYPE_CODES
+from asynclog.proto import SummaryMetadata, TensorProto
+from asynclog.proto.tensor_pb2 import DT_BFLOAT16, DataType
+
+KIND = "asynclog_tensor"
+
+# The data class stays unknown, or TensorBoard would hold a hundred steps that it never shows.
+_METADATA = SummaryMetadata(plugin_data={"plugin_name": KIND}).SerializeToString()
+_CONTENT_FIELD = 4
+
+
+def draft(tag: str, tensor: Any) -> Draft:
+    tag = check_tag(tag)
+    if "bfloat16" in str(getattr(tensor, "dtype", "")):
+        array, code = _bfloat16_bits(tag, tensor), DT_BFLOAT16
+    else:
+        array = as_array(tag, tensor)
+        stored = array.dtype.newbyteorder("<") if array.dtype.kind in "biufc" else None
+        if stored not in DTYPE_CODES:
+            came = show(tensor) if array.ndim == 0 else f"an array of {array.dtype}"
+            raise invalid(tag, f"a tensor holds booleans or numbers of up to 64 bits, got {came}")
+        code = DTYPE_CODES[stored]
+    check_size(tag, array.nbytes)
+    return Draft(KIND, (tag,), _encode, (tag, array, code))
+
+
+def _bfloat16_bits(tag: str, tensor: Any) -> Array:
+    if is_torch_tensor(tensor):
+        return as_array(tag, tensor.detach().to_dense().view(sys.modules["torch"].int16))
+    return np.asarray(tensor).view(np.uint16)
+
+
+def _encode(note: Note, tag: str, array: Array, code: DataType) -> wire.Parts:
+    shape = {"dim": [{"size": size} for size in array.shape]}
+    header = TensorProto(dtype=code, tensor_shape=shape).SerializeToString()
+    content = array.astype(array.dtype.newbyteorder("<"), order="C", copy=False).tobytes()
+    value = wire.field(
+        wire.SUMMARY_VALUE,
+        *wire.field(wire.VALUE_TAG, tag.encode()),
+        *wire.field(wire.VALUE_TENSOR, header, *wire.field(_CONTENT_FIELD, content)),
+        *wire.field(wire.VALUE_METADATA, _METADATA),
+    )
+    return wire.summary(*value)

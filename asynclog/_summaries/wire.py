@@ -1,0 +1,64 @@
+"""The little of protobuf's wire format that we write by hand, to spare time and large copies.
+
+A message is a list of parts, so that nesting it copies nothing. Tests hold every use of this
+module equal to what protobuf itself builds.
+"""
+
+from __future__ import annotations
+
+import struct
+
+from asynclog.proto import Summary
+
+Parts = list[bytes]
+
+DOUBLE_KEY, STEP_KEY = 0x09, 0x10  # of Event.wall_time and Event.step
+FLOAT_KEY = b"\x15"  # of Summary.Value.simple_value
+
+EVENT_GRAPH_DEF, EVENT_SUMMARY = 4, 5
+SUMMARY_VALUE = 1
+VALUE_TAG, VALUE_IMAGE, VALUE_HISTO, VALUE_AUDIO, VALUE_TENSOR, VALUE_METADATA = 1, 4, 5, 6, 8, 9
+
+_WALL_TIME = struct.Struct("<Bd")
+_ONE_BYTE = [bytes((number,)) for number in range(128)]
+
+
+def varint(number: int) -> bytes:
+    if 0 <= number < 128:
+        return _ONE_BYTE[number]
+    number &= 2**64 - 1
+    encoded = bytearray()
+    while number >= 128:
+        encoded.append(number & 127 | 128)
+        number >>= 7
+    encoded.append(number)
+    return bytes(encoded)
+
+
+def field_head(number: int, size: int) -> bytes:
+    """What comes before `size` bytes of a string, a packed list or a message."""
+    return _ONE_BYTE[number << 3 | 2] + varint(size)
+
+
+def field(number: int, *parts: bytes) -> Parts:
+    return [field_head(number, sum(map(len, parts))), *parts]
+
+
+def value(tag: str, number: int, *parts: bytes) -> Parts:
+    """One value of a summary: a tag, and a message in the field of that number."""
+    return field(SUMMARY_VALUE, *field(VALUE_TAG, tag.encode()), *field(number, *parts))
+
+
+def summary(*values: bytes) -> Parts:
+    """The body of an event that holds these values."""
+    return field(EVENT_SUMMARY, *values)
+
+
+def summary_of(*values: Summary.Value) -> Parts:
+    """The same for values that protobuf has built."""
+    return summary(Summary(value=values).SerializeToString())
+
+
+def event_head(wall_time: float, step: int) -> bytes:
+    head = _WALL_TIME.pack(DOUBLE_KEY, wall_time)
+    return head + _ONE_BYTE[STEP_KEY] + varint(step) if step else head
