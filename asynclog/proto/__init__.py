@@ -6,6 +6,7 @@ They are different classes from theirs, so convert through bytes:
 
 from asynclog.proto.event_pb2 import Event, SessionLog, SourceMetadata
 from asynclog.proto.example_pb2 import Example, Feature, SequenceExample
+from asynclog.proto.graph_pb2 import GraphDef
 from asynclog.proto.summary_pb2 import HistogramProto, Summary, SummaryMetadata
 from asynclog.proto.tensor_pb2 import TensorProto
 
@@ -13,6 +14,7 @@ __all__ = [
     "Event",
     "Example",
     "Feature",
+    "GraphDef",
     "HistogramProto",
     "SequenceExample",
     "SessionLog",

@@ -7,10 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
-from google.protobuf.struct_pb2 import Struct, Value
-from google.protobuf.unknown_fields import UnknownFieldSet
+from google.protobuf.struct_pb2 import Value
 
 from asynclog._events.reading.selection import Selection
 from asynclog._events.reading.values import (
@@ -21,15 +19,13 @@ from asynclog._events.reading.values import (
     LoggedValue,
 )
 from asynclog._framing.tfrecord_scan import Damage, Frames
+from asynclog._summaries import graph, hparams, text
 from asynclog._summaries.tensor_proto import DTYPE_CODES, to_array
 from asynclog.errors import CorruptDataError
 from asynclog.proto import Event, HistogramProto, Summary, TensorProto
+from asynclog.proto.plugins_pb2 import HParamsPluginData, TextPluginData
 from asynclog.proto.summary_pb2 import DATA_CLASS_SCALAR
 from asynclog.proto.tensor_pb2 import DT_BFLOAT16, DT_STRING
-
-GRAPH_TAG = "__run_graph__"  # TensorBoard's own name for it
-_HPARAMS_TAG = "_hparams_/session_start_info"
-_SESSION_START_INFO = 3  # its field in `HParamsPluginData`
 
 _LEGACY_KINDS: dict[str | None, Kind] = {
     "simple_value": "scalar",
@@ -48,6 +44,7 @@ _PLUGIN_KINDS: dict[str, Kind] = {
     "hparams": "other",
     "custom_scalars": "other",
 }
+_AS_TYPED = TextPluginData(as_typed=True).SerializeToString()
 _REAL_CODES = {DT_BFLOAT16, *(code for dtype, code in DTYPE_CODES.items() if dtype.kind != "c")}
 _ARRAY_CODES = {DT_BFLOAT16, DT_STRING, *DTYPE_CODES.values()}
 
@@ -89,8 +86,8 @@ class RunDecoder:
 
     def decode_event(self, event: Event) -> list[LoggedValue]:
         run, step, wall_time, wanted = self.run, event.step, event.wall_time, self.selection
-        if event.HasField("graph_def") and "graph" in wanted.kinds and wanted.has_tag(GRAPH_TAG):
-            return [LoggedValue(run, GRAPH_TAG, step, wall_time, "graph", event.graph_def)]
+        if event.HasField("graph_def") and "graph" in wanted.kinds and wanted.has_tag(graph.TAG):
+            return [LoggedValue(run, graph.TAG, step, wall_time, "graph", event.graph_def)]
         decoded = []
         for value in event.summary.value:
             tag = value.tag
@@ -104,7 +101,7 @@ class RunDecoder:
         if form in _LEGACY_KINDS:
             return _LEGACY_KINDS[form]
         kind = declared_kind(value)
-        if kind == "other" and value.tag == _HPARAMS_TAG:
+        if kind == "other" and value.tag == hparams.TAG:
             return "hparams"
         if form is None:
             return "other"
@@ -144,6 +141,8 @@ def _contents(value: Summary.Value, kind: Kind) -> list[Any]:
         return [_hparams(value.metadata.plugin_data.content)]
     if kind == "other":
         return [value]
+    if kind == "text":
+        return [_text(value)]
     if value.HasField("tensor"):
         return _tensor_contents(value.tensor, kind)
     if kind == "scalar":
@@ -166,12 +165,18 @@ def _tensor_contents(tensor: TensorProto, kind: Kind) -> list[Any]:
     if kind == "audio":
         clips = array if array.ndim == 1 else array[:, 0]  # TensorFlow adds a column of labels
         return [LoggedAudio(data) for data in clips]
-    if kind == "text":
-        cells = [cell.decode(errors="replace") for cell in array.flat]
-        if len(cells) == 1 and array.ndim <= 1:  # PyTorch wraps its one string in a list
-            return cells
-        return [np.array(cells, object).reshape(array.shape).tolist()]
     return [array]
+
+
+def _text(value: Summary.Value) -> Any:
+    """A string, or nested lists of them."""
+    array = to_array(value.tensor)
+    cells = [cell.decode(errors="replace") for cell in array.flat]
+    if value.metadata.plugin_data.content == _AS_TYPED:
+        cells = [text.unwrap(cell) for cell in cells]
+    if len(cells) == 1 and array.ndim <= 1:  # PyTorch wraps its one string in a list
+        return cells[0]
+    return np.array(cells, object).reshape(array.shape).tolist()
 
 
 def _legacy_histogram(histogram: HistogramProto) -> LoggedHistogram:
@@ -189,16 +194,11 @@ def _legacy_histogram(histogram: HistogramProto) -> LoggedHistogram:
 
 
 def _hparams(content: bytes) -> dict[str, Any]:
-    """On the wire, the hyperparameters of a `SessionStartInfo` are the fields of a `Struct`."""
-    hparams = Struct()
     try:
-        fields: Any = UnknownFieldSet(Empty.FromString(content))
-        for field in fields:
-            if field.field_number == _SESSION_START_INFO and isinstance(field.data, bytes):
-                hparams.MergeFromString(field.data)
+        values = HParamsPluginData.FromString(content).session_start_info.hparams
     except (DecodeError, UnicodeDecodeError):
         raise CorruptDataError("the hyperparameters of an event cannot be parsed") from None
-    return {name: _plain(hparams.fields[name]) for name in sorted(hparams.fields)}
+    return {name: _plain(values[name]) for name in sorted(values)}
 
 
 def _plain(value: Value) -> float | str | bool | None:

@@ -1,0 +1,152 @@
+"""Embeddings for the Projector: files beside the events, and a config that lists them."""
+
+from __future__ import annotations
+
+import io
+import math
+import re
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from google.protobuf import text_format
+
+from asynclog._summaries import batches, cells, pixels, png
+from asynclog._summaries.arrays import Array, as_real_array
+from asynclog._summaries.draft import (
+    Draft,
+    Note,
+    RunFolder,
+    SaveFiles,
+    check_size,
+    check_tag,
+    invalid,
+)
+from asynclog._summaries.folder_names import folder_name
+from asynclog.proto.plugins_pb2 import ProjectorConfig
+
+KIND = "embeddings"
+
+_CONFIG = "projector_config.pbtxt"
+_SHOWN_POINTS = 100_000
+_MAX_SPRITE_SIDE = 8192
+# The Projector's TSV has no escapes, and it skips blank lines, which shifts all later labels.
+_SEPARATORS = re.compile(r"\r\n|[\t\n\r]")
+_BLANK = "(blank)"
+
+
+def draft(
+    tag: str,
+    step: int,
+    vectors: Any,
+    labels: Any,
+    columns: Any,
+    images: Any,
+    layout: str | None,
+    value_range: Any,
+) -> Draft:
+    tag = check_tag(tag)
+    vectors = as_real_array(tag, vectors)
+    if vectors.ndim != 2 or not vectors.size:
+        raise invalid(tag, f"vectors have the shape (points, dimensions), not {vectors.shape}")
+    check_size(tag, 4 * vectors.size)
+    grid = None if labels is None else _as_grid(tag, labels, columns)
+    if grid is not None and len(grid.rows) != len(vectors):
+        raise invalid(tag, f"there are {len(grid.rows)} labels for {len(vectors)} vectors")
+    if images is not None:
+        images = batches.as_batch(tag, images, layout, "N")
+        if len(images) != len(vectors):
+            raise invalid(tag, f"there are {len(images)} images for {len(vectors)} vectors")
+    inputs = tag, step, vectors, grid, images, pixels.check_value_range(tag, value_range)
+    return Draft(KIND, (), _encode, inputs, saves_files=True)
+
+
+def _as_grid(tag: str, labels: Any, columns: Any) -> cells.Grid:
+    if not (cells.is_frame(labels) or isinstance(labels, Mapping)):
+        labels = cells.as_list(tag, labels, "the labels")
+        if columns is None and not all(isinstance(label, Mapping) for label in labels):
+            labels = [[label] for label in labels]
+    return cells.as_grid(tag, labels, columns)
+
+
+def _encode(
+    note: Note,
+    tag: str,
+    step: int,
+    vectors: Array,
+    labels: cells.Grid | None,
+    images: Array | None,
+    value_range: pixels.ValueRange | None,
+) -> SaveFiles:
+    if len(vectors) > _SHOWN_POINTS:
+        note(tag, "size", f"the Projector shows only the first {_SHOWN_POINTS:,} points")
+    folder = f"{step:05d}/{folder_name(tag.replace('%', '%25'))}"
+    entry = ProjectorConfig.Embedding(
+        tensor_name=f"{tag}:{step:05d}", tensor_path=f"{folder}/tensors.tsv"
+    )
+    files = {entry.tensor_path: _vectors_file(note, tag, vectors)}
+    if labels is not None:
+        entry.metadata_path = f"{folder}/metadata.tsv"
+        files[entry.metadata_path] = _labels_file(labels)
+    if images is not None:
+        side = math.isqrt(len(images) - 1) + 1
+        thumbnails = _shrink(pixels.to_uint8(note, tag, images, value_range), side)
+        entry.sprite.image_path = f"{folder}/sprite.png"
+        entry.sprite.single_image_dim[:] = thumbnails.shape[2], thumbnails.shape[1]
+        files[entry.sprite.image_path] = b"".join(png.encode(batches.tile(thumbnails, side, side)))
+    return partial(_save, note, tag, entry, files)
+
+
+def _vectors_file(note: Note, tag: str, vectors: Array) -> bytes:
+    with np.errstate(over="ignore"):
+        vectors = vectors.astype(np.float32, copy=False)
+    if not (finite := np.isfinite(vectors)).all():  # one would spoil the projection of all points
+        note(tag, "non-finite", "NaN and infinite components of an embedding were written as 0")
+        vectors[~finite] = 0
+    file = io.BytesIO()
+    np.savetxt(file, vectors, "%.9g", "\t")  # nine digits tell any two float32 apart
+    return file.getvalue()
+
+
+def _labels_file(labels: cells.Grid) -> bytes:
+    # The Projector takes the first line for a header exactly when there are several columns.
+    rows = [labels.header, *labels.rows] if labels.header and labels.header[1:] else labels.rows
+    lines = ("\t".join(map(_as_label, row or [""])) + "\n" for row in rows)
+    return "".join(lines).encode(errors="backslashreplace")
+
+
+def _as_label(text: str) -> str:
+    # JavaScript trims a byte order mark as it does a space.
+    return _SEPARATORS.sub(" ", text) if text.replace("\ufeff", "").strip() else _BLANK
+
+
+def _shrink(thumbnails: Array, side: int) -> Array:
+    """Small enough for `side` of them to fit across the largest sheet that the Projector loads."""
+    _, height, width, channels = thumbnails.shape
+    longest, room = max(height, width), _MAX_SPRITE_SIDE // side
+    if longest <= room:
+        return thumbnails
+    height, width = (max(1, length * room // longest) for length in (height, width))
+    resized = [np.asarray(batches.to_pillow(one).resize((width, height))) for one in thumbnails]
+    return np.stack(resized).reshape(-1, height, width, channels)
+
+
+def _save(
+    note: Note, tag: str, entry: ProjectorConfig.Embedding, files: dict[str, bytes], run: RunFolder
+) -> None:
+    # The config goes last: one that names a missing file breaks the Projector for every run.
+    for name, content in files.items():
+        run.write_file(name, content)
+    earlier = run.read_file(_CONFIG) or b""
+    try:
+        config = text_format.Parse(earlier.decode(), ProjectorConfig())
+    except (text_format.ParseError, UnicodeDecodeError):
+        run.write_file(f"{_CONFIG}.damaged", earlier)
+        note(tag, "config", f"{_CONFIG} could not be parsed, and is now {_CONFIG}.damaged")
+        config = ProjectorConfig()
+    for index in reversed(range(len(config.embeddings))):
+        if config.embeddings[index].tensor_name == entry.tensor_name:
+            del config.embeddings[index]
+    config.embeddings.append(entry)
+    run.write_file(_CONFIG, text_format.MessageToString(config, as_utf8=False).encode())

@@ -1,0 +1,191 @@
+"""Hyperparameters: any ordinary config as a row of the HParams table."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import enum
+import math
+import numbers
+import os
+import time
+import types
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+from google.protobuf.struct_pb2 import Value
+
+from asynclog._summaries import wire
+from asynclog._summaries.arrays import as_array
+from asynclog._summaries.cells import as_list
+from asynclog._summaries.draft import Draft, Note, show
+from asynclog._summaries.plugin import plugin_value
+from asynclog.errors import InvalidValueError
+from asynclog.proto.plugins_pb2 import HParamsPluginData
+
+KIND = "hparams"
+TAG = "_hparams_/session_start_info"
+MAX_NESTING = 64
+MAX_ENTRIES = 100_000
+
+Plain = bool | float | str
+
+_EXACT_INTEGERS = 2**53  # the table holds doubles, which would round a larger seed
+_LISTED_ITEMS = 1000
+_HParam = HParamsPluginData.Experiment.HParam
+_TYPES = {str: _HParam.STRING, bool: _HParam.BOOL, float: _HParam.FLOAT64}
+
+
+def draft(values: Mapping[str, Plain]) -> Draft:
+    """No experiment is declared, since one would hide the columns of every other run."""
+    return _draft(_start(values)) if values else Draft(KIND, (), _skip, ())
+
+
+def finished_draft(values: Mapping[str, Plain], metrics: Iterable[str], domains: Any) -> Draft:
+    """A session that has ended. Only an experiment can carry `domains`, so they bring one."""
+    end = HParamsPluginData.SessionEnd(status=HParamsPluginData.SessionEnd.SUCCESS)
+    parts = [_start(values), HParamsPluginData(session_end_info=end)]
+    if domains:
+        parts.insert(0, _experiment(values, metrics, domains))
+    return _draft(*parts)
+
+
+def flatten(config: Any) -> dict[str, Plain]:
+    """Nested names are joined with `/`. Numbers and booleans are kept, and the rest is text."""
+    fields = _fields(config)
+    if fields is None and hasattr(config, "__dict__"):
+        fields = {name: value for name, value in vars(config).items() if name[:1] != "_"}
+    if fields is None:
+        raise InvalidValueError(
+            f"hparams are a mapping, a dataclass or a namespace, not {show(config)}"
+        )
+    flat: dict[str, Plain] = {}
+
+    def add(fields: Mapping[Any, Any], path: str, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise InvalidValueError(
+                f"the hparam {show(path)} is nested more than {MAX_NESTING} deep, or holds itself"
+            )
+        for key, value in fields.items():
+            name = path + _encodable(_text(key))
+            if nested := _fields(value):
+                add(nested, name + "/", depth + 1)
+            elif name in flat:
+                raise InvalidValueError(f"two keys give the hparam {show(name)}")
+            elif len(flat) == MAX_ENTRIES:
+                raise InvalidValueError(f"there are more than {MAX_ENTRIES:,} hparams")
+            else:
+                flat[name] = _plain(value)
+
+    add(fields, "", 1)
+    return flat
+
+
+def _fields(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, Mapping):
+        return value
+    if isinstance(value, type | enum.Enum) or hasattr(value, "iloc"):  # pandas has `to_dict` too
+        return None
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if isinstance(value, argparse.Namespace | types.SimpleNamespace):
+        return vars(value)
+    if hasattr(value, "__attrs_attrs__"):
+        return {field.name: getattr(value, field.name) for field in value.__attrs_attrs__}
+    # Named tuples, pydantic models, and the configs of transformers and ml_collections.
+    for name in ("_asdict", "model_dump", "to_dict"):
+        if callable(method := getattr(value, name, None)) and isinstance(
+            found := method(), Mapping
+        ):
+            return found
+    return None
+
+
+def _plain(value: Any) -> Plain:
+    value = _without_arrays(value)
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, numbers.Real) and not isinstance(value, enum.Enum):
+        limit = _EXACT_INTEGERS if isinstance(value, numbers.Rational) else math.inf
+        if value < limit and -value < limit:  # TensorBoard drops NaN and infinity
+            return float(value)
+    return _encodable(_text(value))
+
+
+def _without_arrays(value: Any) -> Any:
+    if not (hasattr(value, "dtype") and hasattr(value, "shape")):
+        return value
+    try:
+        if math.prod(value.shape) > _LISTED_ITEMS:
+            return f"array of shape {tuple(value.shape)}"
+        array = as_array(TAG, value)
+    except (InvalidValueError, TypeError):  # it has no values to show: a meta tensor, a Gym space
+        return value
+    if array.dtype.kind == "f":
+        array = array.astype(str).astype(float)  # a float32 0.1 is not 0.10000000149
+    return array.item() if array.size == 1 else array.tolist()
+
+
+def _text(value: Any, depth: int = 0) -> str:
+    """Text that is the same in every run with the same value: no addresses, no set order."""
+    value = _without_arrays(value)
+    if isinstance(value, enum.Enum):
+        return str(value.name)
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, list | tuple | Set):
+        if depth == 3:  # also ends a list that holds itself
+            return show(value)
+        items = [_text(item, depth + 1) for item in value]
+        return f"[{', '.join(sorted(items) if isinstance(value, Set) else items)}]"
+    if callable(value) and hasattr(value, "__qualname__"):
+        return str(value.__qualname__)
+    kind: Any = type(value)
+    has_own_text = kind.__repr__ is not object.__repr__ or kind.__str__ is not object.__str__
+    return str(value) if has_own_text else kind.__qualname__
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _as_value(value: Plain) -> Value:
+    if isinstance(value, bool):
+        return Value(bool_value=value)
+    return Value(string_value=value) if isinstance(value, str) else Value(number_value=value)
+
+
+def _start(values: Mapping[str, Plain]) -> HParamsPluginData:
+    hparams = {name: _as_value(value) for name, value in values.items()}
+    start = HParamsPluginData.SessionStart(hparams=hparams, start_time_secs=time.time())
+    return HParamsPluginData(session_start_info=start)
+
+
+def _experiment(
+    values: Mapping[str, Plain], metrics: Iterable[str], domains: Any
+) -> HParamsPluginData:
+    if not isinstance(domains, Mapping):
+        raise InvalidValueError(f"the domains are a mapping of names to lists, not {show(domains)}")
+    data = HParamsPluginData()
+    for name, value in values.items():
+        column = data.experiment.hparam_infos.add(name=name, type=_TYPES[type(value)])
+        if name in domains:
+            choices = as_list(TAG, domains[name], f"the domain of {show(name)}")
+            column.domain_discrete.values.extend(_as_value(_plain(item)) for item in choices)
+    for metric in metrics:
+        data.experiment.metric_infos.add().name.tag = _encodable(str(metric))
+    return data
+
+
+def _draft(*parts: HParamsPluginData) -> Draft:
+    # Without the empty tensor, TensorBoard's Python loader fails for the whole dashboard.
+    nothing = np.empty(0, np.float32)
+    values = [
+        plugin_value(KIND, f"_hparams_/{part.WhichOneof('data')}", nothing, part) for part in parts
+    ]
+    return Draft(KIND, (), lambda _, body: body, (wire.summary_of(*values),))
+
+
+def _skip(note: Note) -> None:
+    note(TAG, "empty", "an empty config was skipped")

@@ -1,0 +1,63 @@
+"""The charts of the Custom Scalars dashboard."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from asynclog._summaries import wire
+from asynclog._summaries.draft import Draft, check_tag, show
+from asynclog._summaries.plugin import plugin_value
+from asynclog.errors import InvalidValueError
+from asynclog.proto.plugins_pb2 import Layout
+
+KIND = "custom_scalars"
+TAG = "custom_scalars__config__"
+
+_BAND_KEYS = {"value", "lower", "upper"}
+
+
+def draft(layout: Any) -> Draft:
+    message = Layout()
+    for name, charts in titled(layout, "the layout"):
+        category = message.category.add(title=name)
+        for title, chart in titled(charts, f"the category {show(name)}"):
+            category.chart.append(_chart(title, chart))
+    value = plugin_value(KIND, TAG, np.array(message.SerializeToString(), object))
+    return Draft(KIND, (TAG,), lambda _, body: body, (wire.summary_of(value),))
+
+
+def titled(level: Any, what: str) -> Iterable[tuple[str, Any]]:
+    """The entries of a layout or of one of its categories."""
+    if not (isinstance(level, Mapping) and all(isinstance(title, str) for title in level)):
+        raise InvalidValueError(
+            f"{what} is {show(level)}; a layout is {{category: {{chart title: chart}}}}"
+        )
+    return [(key.encode(errors="backslashreplace").decode(), item) for key, item in level.items()]
+
+
+def _chart(title: str, chart: Any) -> Layout.Chart:
+    lines = [chart] if isinstance(chart, str | re.Pattern) else chart
+    try:
+        if isinstance(chart, Mapping) and chart.keys() == _BAND_KEYS:
+            series = {key: check_tag(tag) for key, tag in chart.items()}
+            return Layout.Chart(title=title, margin={"series": [series]})
+        if isinstance(lines, list | tuple) and lines:
+            return Layout.Chart(title=title, multiline={"tag": [_pattern(line) for line in lines]})
+    except InvalidValueError as error:
+        raise InvalidValueError(f"the chart {show(title)}: {error}") from None
+    raise InvalidValueError(
+        f"the chart {show(title)} is {show(chart)}; use a list of tags and compiled patterns, "
+        "or a mapping of 'value', 'lower' and 'upper' to tags"
+    )
+
+
+def _pattern(line: Any) -> str:
+    if isinstance(line, str):
+        return re.escape(check_tag(line)) + "$"  # or "loss" would draw "loss_scale" too
+    if isinstance(line, re.Pattern) and line.flags == re.UNICODE:
+        return check_tag(line.pattern or ".")
+    raise InvalidValueError(f"{show(line)} is neither a tag nor a text pattern without flags")

@@ -1,0 +1,130 @@
+"""Meshes and point clouds."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from asynclog._summaries import wire
+from asynclog._summaries.arrays import Array, as_real_array
+from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
+from asynclog._summaries.plugin import plugin_value
+from asynclog.proto.plugins_pb2 import MeshPluginData
+
+KIND = "mesh"
+
+_VERTEX, _FACE, _COLOR = MeshPluginData.VERTEX, MeshPluginData.FACE, MeshPluginData.COLOR
+# Float colours span 0 to 1, give or take a model's overshoot. Past this, they span 0 to 255.
+_UNIT_COLOR_PEAK = 2
+
+
+def draft(tag: str, vertices: Any, faces: Any, colors: Any, config: Any) -> Draft:
+    tag = check_tag(tag)
+    points = _triples(tag, "vertices", vertices)
+    parts = {_VERTEX: points}
+    if faces is not None and (triangles := _triples(tag, "faces", faces)).size:
+        _check_indices(tag, triangles, points.shape[1])
+        parts[_FACE] = _spread(tag, "faces", triangles, (len(points), triangles.shape[1], 3))
+    if colors is not None:
+        colors = as_real_array(tag, colors)
+        rgb = colors[..., :3] if colors.shape[-1:] == (4,) else colors
+        parts[_COLOR] = _spread(tag, "colors", rgb, points.shape)
+    check_size(tag, sum(4 * part.size for part in parts.values()))
+    tags = tuple(_part_tag(tag, content) for content in parts)
+    inputs = tag, _as_json(tag, config), tuple(parts), *parts.values()
+    return Draft(KIND, tags, _encode, inputs)
+
+
+def _triples(tag: str, name: str, value: Any) -> Array:
+    array = as_real_array(tag, value)
+    if array.shape == (0,):
+        return array.reshape(1, 0, 3)
+    if array.ndim not in (2, 3) or array.shape[-1] != 3:
+        raise invalid(tag, f"{name} have the shape (N, 3) or (B, N, 3), not {array.shape}")
+    return array if array.ndim == 3 else array[None]
+
+
+def _spread(tag: str, name: str, array: Array, shape: tuple[int, ...]) -> Array:
+    try:
+        return np.broadcast_to(array, shape)
+    except ValueError:
+        raise invalid(tag, f"{name} of shape {array.shape} do not fit the shape {shape}") from None
+
+
+def _check_indices(tag: str, faces: Array, vertices: int) -> None:
+    if not (faces.min() >= 0 and faces.max() < vertices):
+        raise invalid(
+            tag,
+            f"the faces use indices from {faces.min()} to {faces.max()}, "
+            f"but there are {vertices} vertices, counted from 0",
+        )
+    if faces.dtype.kind == "f" and (faces % 1).any():
+        raise invalid(tag, "faces are indices of vertices, which are whole numbers")
+
+
+def _as_json(tag: str, config: Any) -> str:
+    if not isinstance(config, Mapping | None):
+        raise invalid(tag, f"the config is a mapping, not {show(config)}")
+    try:
+        return json.dumps(
+            dict(config or {}),
+            sort_keys=True,
+            allow_nan=False,
+            default=lambda value: as_real_array(tag, value).tolist(),
+        )
+    except (RecursionError, TypeError, ValueError) as error:
+        raise invalid(tag, f"the config {show(config)} cannot be written as JSON") from error
+
+
+def _part_tag(tag: str, content: MeshPluginData.ContentType) -> str:
+    return f"{tag}_{MeshPluginData.ContentType.Name(content)}"
+
+
+def _encode(
+    note: Note,
+    tag: str,
+    config: str,
+    contents: tuple[MeshPluginData.ContentType, ...],
+    *arrays: Array,
+) -> wire.Parts | None:
+    if not arrays[0].size:
+        note(tag, "empty", "a mesh without vertices was skipped")
+        return None
+    values = []
+    for content, array in zip(contents, arrays, strict=True):
+        if content == _VERTEX:
+            array = _as_positions(note, tag, array)
+        else:
+            array = array.astype(np.int32) if content == _FACE else _as_colors(note, tag, array)
+        details = MeshPluginData(
+            name=tag,
+            content_type=content,
+            json_config=config,
+            shape=array.shape,
+            components=sum(1 << present for present in contents),
+        )
+        values.append(plugin_value(KIND, _part_tag(tag, content), array, details))
+    return wire.summary_of(*values)
+
+
+def _as_positions(note: Note, tag: str, vertices: Array) -> Array:
+    with np.errstate(over="ignore"):
+        positions = vertices.astype(np.float32)
+    if not (finite := np.isfinite(positions)).all():  # one would leave the camera without an aim
+        note(tag, "non-finite", "NaN and infinite coordinates of a mesh were written as 0")
+        positions[~finite] = 0
+    return positions
+
+
+def _as_colors(note: Note, tag: str, colors: Array) -> Array:
+    levels = colors.astype(np.float64)
+    if colors.dtype.kind in "bf" and not (levels[np.isfinite(levels)] > _UNIT_COLOR_PEAK).any():
+        levels *= 255
+    levels = levels.round()
+    if not (levels.min() >= 0 and levels.max() <= 255):
+        note(tag, "range", "colours outside 0 to 1, or 0 to 255, were clipped, and NaN is 0")
+    clipped: Array = np.nan_to_num(levels).clip(0, 255)
+    return clipped.astype(np.uint8)

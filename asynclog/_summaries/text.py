@@ -1,0 +1,93 @@
+"""Text and tables.
+
+TensorBoard renders every string as Markdown, but leaves a block of HTML alone. So text that has to
+show as typed is escaped and wrapped in one, which also holds when the viewer turns Markdown off.
+"""
+
+from __future__ import annotations
+
+import html
+import re
+from typing import Any
+
+import numpy as np
+
+from asynclog._summaries import cells, wire
+from asynclog._summaries.draft import Draft, Note, check_tag, invalid, show
+from asynclog._summaries.plugin import plugin_value
+from asynclog.proto.plugins_pb2 import TextPluginData
+
+KIND = "text"
+# TensorBoard serves all the steps of a tag in one reply of at most 256 MiB.
+MAX_CHARACTERS = 2**26
+
+_COLLAPSING_SPACE = re.compile(r"(?<![^ \n]) ")  # at the start of a line, or after another
+_ELEMENT = re.compile(r"</?(?:p|pre|code|strong)>")
+_UNESCAPES = {
+    "&amp;": "&",
+    "&lt;": "<",
+    "&gt;": ">",
+    "&nbsp;": " ",
+    "&emsp;": "\t",
+    "&#9;": "\t",
+    "<br>": "\n",
+}
+_ESCAPE = re.compile("|".join(_UNESCAPES))
+
+
+def draft(tag: str, text: Any, markdown: bool) -> Draft:
+    tag = check_tag(tag)
+    if not isinstance(text, str):
+        raise invalid(tag, f"text is a string, not {show(text)}; write_table takes rows")
+    _check_length(tag, len(text))
+    return Draft(KIND, (tag,), _encode_text, (tag, str.__str__(text), bool(markdown)))
+
+
+def table_draft(tag: str, rows: Any, columns: Any) -> Draft:
+    tag = check_tag(tag)
+    grid = cells.as_grid(tag, rows, columns)
+    _check_length(tag, sum(sum(map(len, row)) for row in grid.rows))
+    return Draft(KIND, (tag,), _encode_table, (tag, grid))
+
+
+def unwrap(stored: str) -> str:
+    """What was typed, from a string whose metadata says `as_typed`."""
+    return _ESCAPE.sub(lambda match: _UNESCAPES[match[0]], _ELEMENT.sub("", stored))
+
+
+def _check_length(tag: str, characters: int) -> None:
+    if characters > MAX_CHARACTERS:
+        raise invalid(tag, f"{characters:,} characters is over the limit of {MAX_CHARACTERS:,}")
+
+
+def _encode_text(note: Note, tag: str, text: str, markdown: bool) -> wire.Parts:
+    if not markdown:
+        escaped = html.escape(text, quote=False).replace("\t", "&#9;")
+        text = f"<pre><code>{escaped}</code></pre>"
+    return _event(tag, _utf8(text), as_typed=not markdown)
+
+
+def _encode_table(note: Note, tag: str, grid: cells.Grid) -> wire.Parts | None:
+    rows = [[_utf8(f"<p>{_flowing(cell)}</p>") for cell in row] for row in grid.rows]
+    if grid.header is not None:
+        rows.insert(0, [_utf8(f"<p><strong>{_flowing(name)}</strong></p>") for name in grid.header])
+    if not (rows and rows[0]):
+        note(tag, "empty", "a table without cells was skipped")
+        return None
+    return _event(tag, rows, as_typed=True)
+
+
+def _flowing(text: str) -> str:
+    """HTML that keeps line breaks and indents, yet wraps to the width of its cell."""
+    escaped = _COLLAPSING_SPACE.sub("&nbsp;", html.escape(text, quote=False))
+    return escaped.replace("\t", "&emsp;").replace("\n", "<br>")
+
+
+def _utf8(text: str) -> bytes:
+    # A lone surrogate, as a tokenizer can produce, would make TensorBoard fail for the whole tag.
+    return text.encode(errors="backslashreplace")
+
+
+def _event(tag: str, strings: bytes | list[list[bytes]], *, as_typed: bool) -> wire.Parts:
+    content = TextPluginData(as_typed=as_typed)
+    return wire.summary_of(plugin_value(KIND, tag, np.array(strings, object), content))

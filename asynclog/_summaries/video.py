@@ -1,0 +1,94 @@
+"""Video, as an animated GIF in the Images dashboard."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import numpy as np
+
+from asynclog._summaries import batches, image, pixels, wire
+from asynclog._summaries.arrays import Array, as_real_array
+from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
+
+MIN_FPS, MAX_FPS = 0.01, 10_000
+MAX_SIDE = 65_535
+
+# A GIF counts hundredths of a second, and browsers stretch a frame of under two to ten.
+_TICKS_PER_SECOND = 100
+_FASTEST_FPS = 50
+_PALETTE_SIZE = 256
+
+
+def draft(tag: str, frames: Any, fps: Any, layout: str | None, value_range: Any) -> Draft:
+    tag = check_tag(tag)
+    return _draft(tag, batches.as_batch(tag, frames, layout, "T")[None], fps, value_range)
+
+
+def grid_draft(tag: str, clips: Any, fps: Any, layout: str, value_range: Any) -> Draft:
+    """Several clips, which play side by side."""
+    tag = check_tag(tag)
+    return _draft(
+        tag, pixels.arrange(tag, as_real_array(tag, clips), layout, "NTHWC"), fps, value_range
+    )
+
+
+def _draft(tag: str, clips: Array, fps: Any, value_range: Any) -> Draft:
+    rate = as_real_array(tag, fps)
+    if rate.size != 1 or not MIN_FPS <= rate.item() <= MAX_FPS:
+        raise invalid(tag, f"fps={show(fps)}; use frames a second from {MIN_FPS} to {MAX_FPS:,}")
+    rows, columns = _grid(len(clips))
+    if max(rows * clips.shape[2], columns * clips.shape[3]) > MAX_SIDE:
+        raise invalid(tag, f"a GIF is at most {MAX_SIDE:,} pixels a side")
+    check_size(tag, clips.size)
+    inputs = tag, clips, float(rate.item()), pixels.check_value_range(tag, value_range)
+    return Draft(image.KIND, (tag,), _encode, inputs)
+
+
+def _grid(count: int) -> tuple[int, int]:
+    """Rows and columns, both powers of two, as in PyTorch."""
+    rows = 1 << (count.bit_length() - 1) // 2
+    return rows, (1 << (count - 1).bit_length()) // rows
+
+
+def _encode(
+    note: Note, tag: str, clips: Array, fps: float, value_range: pixels.ValueRange | None
+) -> wire.Parts:
+    def frame(index: int) -> Any:
+        pictures = pixels.without_alpha(pixels.to_uint8(note, tag, clips[:, index], value_range))
+        return _with_palette(batches.tile(pictures, *_grid(len(clips))))
+
+    shown, milliseconds = _schedule(clips.shape[1], fps)
+    first, file = frame(shown[0]), io.BytesIO()
+    first.save(
+        file,
+        "GIF",
+        save_all=True,
+        append_images=map(frame, shown[1:]),
+        duration=milliseconds if len(shown) > 1 else milliseconds[0],
+        loop=0,
+        optimize=False,
+    )
+    gif = image.EncodedImage(first.height, first.width, 3, [file.getvalue()])
+    return wire.summary(*gif.as_value(tag))
+
+
+def _schedule(count: int, fps: float) -> tuple[list[int], list[int]]:
+    """Which frames show, and for how long, so that the clip takes its true time."""
+    shown_fps = min(fps, _FASTEST_FPS)
+    length = max(1, round(count * shown_fps / fps))
+    shown = np.linspace(0, count - 1, length).round().astype(int)
+    # Rounding the starts, not the lengths, keeps the error from adding up.
+    starts = np.rint(np.arange(length + 1) * (_TICKS_PER_SECOND / shown_fps)).astype(int)
+    return shown.tolist(), (np.diff(starts) * (1000 // _TICKS_PER_SECOND)).tolist()
+
+
+def _with_palette(picture: Array) -> Any:
+    from PIL import Image
+
+    frame = batches.to_pillow(picture)
+    if frame.mode == "L":
+        return frame
+    # The octree is much the quicker on photographs, but shifts even colours that would all fit.
+    fits = frame.getcolors(_PALETTE_SIZE) is not None
+    return frame.quantize(method=Image.Quantize.MAXCOVERAGE if fits else Image.Quantize.FASTOCTREE)
