@@ -17,8 +17,8 @@ from asynclog._records.file_sink import FileSink
 from asynclog._records.sink import Sink
 from asynclog.proto import Event, SessionLog, SourceMetadata
 
-# A deleted file shows at once in its link count. A moved one, or one on NFS, needs a lookup.
-_LOOKUP_SECONDS = 1.0
+# Each write checks that the name still exists; this often, that it is still the same file.
+_IDENTITY_SECONDS = 1.0
 
 
 def preamble(purge_step: int | None) -> bytes:
@@ -42,14 +42,17 @@ class EventFileSink(FileSink):
         super().__init__(target)
         self.directory = target.parent
         self._config = config
-        self._lookup_at = 0.0
+        self._identify_at = 0.0
         self._purge_step = config.purge_step
 
     def open(self) -> None:
         self._ready_file()
 
     def write(self, chunk: bytes) -> None:
-        self._notice_deletion()
+        if self._file is not None and (
+            time.monotonic() > self._identify_at or not os.access(self.name, os.F_OK)
+        ):
+            self._notice_deletion(self._file)
         super().write(chunk)
 
     def read_file(self, name: str) -> bytes | None:
@@ -75,16 +78,15 @@ class EventFileSink(FileSink):
         purge_step, self._purge_step = self._purge_step, None
         return preamble(purge_step)
 
-    def _notice_deletion(self) -> None:
-        if self._file is None:
+    def _notice_deletion(self, file: io.FileIO) -> None:
+        self._identify_at = time.monotonic() + _IDENTITY_SECONDS
+        try:
+            if os.path.samestat(os.stat(self.name), os.fstat(file.fileno())):
+                return
+        except PermissionError:  # the process has dropped its privileges; the file is still open
             return
-        now = time.monotonic()
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            if now < self._lookup_at and os.fstat(self._file.fileno()).st_nlink:
-                return
-            self._lookup_at = now + _LOOKUP_SECONDS
-            if os.path.samestat(os.stat(self.name), os.fstat(self._file.fileno())):
-                return
+        except (FileNotFoundError, NotADirectoryError):
+            pass
         self.notices.add(
             ("deleted", self.name),
             f"{self.name} was deleted or moved while in use; the log goes on in a new file",
@@ -101,37 +103,35 @@ class RunSink(EventFileSink):
         self.directory = directory
         self.naming = naming
         self._max_file_bytes = int(min(config.max_file_bytes or sys.maxsize, sys.maxsize))
-        self._has_records = False
 
     def prepare(self) -> None:
         self.directory.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=self.directory).close()
 
     def room(self) -> int:
-        if self._file is None or self._is_full():
-            return self._max_file_bytes
-        return max(1, self._max_file_bytes - self._size)
+        return self._max_file_bytes - (0 if self._file is None else self._size)
 
     def write(self, chunk: bytes) -> None:
-        if self._is_full() and not self.taken:
-            self._finish_file()
         super().write(chunk)
-        self._has_records = True
+        if self._size >= self._max_file_bytes:
+            self._finish_file()
+
+    def _is_full(self) -> bool:
+        return False
 
     def for_child(self) -> Sink:
         super().for_child()
         return RunSink(Path(child_run(str(self.directory))), self.naming, self._config)
 
-    def _is_full(self) -> bool:
-        return self._file is not None and self._has_records and self._size >= self._max_file_bytes
-
     def _finish_file(self) -> None:
         self._unsynced.add(Path(self.name))
-        self._close_file()
+        try:
+            self._close_file()
+        except OSError as error:  # raising would have the last chunk written twice
+            self.notices.add("close", f"closing {self.name} failed, so it may be short: {error}")
 
     def _create(self) -> io.FileIO:
         self.directory.mkdir(parents=True, exist_ok=True)
-        self._has_records = False
         own = [] if self.path is None else [self.path.name]
         while True:
             name = self.naming.next_name([*own, *os.listdir(self.directory)])

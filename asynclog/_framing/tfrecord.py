@@ -9,12 +9,13 @@ import struct
 from collections.abc import Sequence
 from functools import lru_cache
 
-from asynclog._framing.checksum import masked_crc
+from asynclog._framing.checksum import masked_crc, masked_crcs
 from asynclog.errors import CorruptDataError
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
 
+_BULK_RECORDS = 32  # from here on, NumPy repays its overhead
 _LENGTH = struct.Struct("<Q")
 _CRC = struct.Struct("<I")
 
@@ -34,7 +35,16 @@ class TFRecordCodec:
         return b"".join((header(len(payload)), payload, _CRC.pack(masked_crc(payload))))
 
     def encode_many(self, payloads: Sequence[bytes]) -> bytes:
-        return b"".join(map(self.encode, payloads))
+        if len(payloads) < _BULK_RECORDS:
+            parts: list[bytes] = []
+            for payload in payloads:
+                parts += header(len(payload)), payload, _CRC.pack(masked_crc(payload))
+        else:
+            parts = [b""] * (3 * len(payloads))
+            parts[0::3] = map(header, map(len, payloads))
+            parts[1::3] = payloads
+            parts[2::3] = masked_crcs(payloads).astype("<u4", copy=False).view("V4").tolist()
+        return b"".join(parts)
 
     def decode(self, data: bytes, start: int) -> tuple[bytes | None, int]:
         body = start + HEADER_BYTES

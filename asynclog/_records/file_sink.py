@@ -7,6 +7,7 @@ import errno
 import io
 import os
 from pathlib import Path
+from time import monotonic
 
 from asynclog._records.sink import SLICE_BYTES, Sink, fsync
 
@@ -27,10 +28,12 @@ class FileSink(Sink):
         self._ready_file()
 
     def write(self, chunk: bytes) -> None:
-        file = self._ready_file()
-        view = memoryview(chunk)
+        file = self._file
+        if file is None or self._unwritten_preamble:
+            file = self._ready_file()
+        view = chunk if len(chunk) <= SLICE_BYTES else memoryview(chunk)
         while self.taken < len(chunk):
-            self._advance(self._append(file, view[self.taken : self.taken + SLICE_BYTES]))
+            self.taken += self._append(file, view[self.taken : self.taken + SLICE_BYTES])
         self.taken = 0
 
     def sync(self) -> None:
@@ -75,15 +78,16 @@ class FileSink(Sink):
             self._unwritten_preamble = self._preamble()
             self._unsynced.add(self.path.parent)
         while self._unwritten_preamble:
-            count = self._append(self._file, memoryview(self._unwritten_preamble))
+            count = self._append(self._file, self._unwritten_preamble)
             self._unwritten_preamble = self._unwritten_preamble[count:]
         return self._file
 
-    def _append(self, file: io.FileIO, data: memoryview) -> int:
+    def _append(self, file: io.FileIO, data: bytes | memoryview) -> int:
         count = os.write(file.fileno(), data)
         if not count:
             raise OSError(errno.EIO, "storage took no bytes")
         self._size += count
+        self.progress_at = monotonic()
         return count
 
     def _close_file(self) -> None:

@@ -47,7 +47,8 @@ class RecordHandle:
             await self._wait(waiter)
         elif monotonic() > self.turn_ends_at:
             await self.give_way()
-        pipeline.notices.say()
+        if pipeline.notices.unsaid:
+            pipeline.notices.say()
 
     async def give_way(self) -> None:
         await asyncio.sleep(0)
@@ -78,7 +79,8 @@ class RecordHandle:
         except asyncio.CancelledError:
             self.pipeline.queue.withdraw(waiter)
             raise
-        self.pipeline.conclude(waiter)
+        if waiter.error is not None:
+            self.pipeline.conclude(waiter)
 
     # As a thread.
 

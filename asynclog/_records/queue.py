@@ -5,13 +5,12 @@
   when nothing else is pending.
 - A call that finds no room joins the line, uncopied, and nobody overtakes it. The worker admits
   it, so the line moves even when the call's loop does not.
-- `_lock` guards every field, and is never held during I/O, encoding or a copy. It is re-entrant
+- `lock` guards every field, and is never held during I/O, encoding or a copy. It is re-entrant
   because finalisers and signal handlers can interrupt its holder.
 """
 
 from __future__ import annotations
 
-import abc
 import math
 import threading
 import time
@@ -33,26 +32,24 @@ BATCH_BYTES = 256 * 2**10
 Errand = Callable[[Sink], bytes]
 
 
-class Job(abc.ABC):
-    """A record that the worker still has to encode."""
+class Job:
+    """A record that the worker still has to encode. Not an ABC, whose `isinstance` is slow."""
 
     cost: int  # the bytes that its snapshot holds
 
-    @abc.abstractmethod
     def snapshot(self) -> Job:
         """The same job on its own copy of the input."""
+        raise NotImplementedError
 
-    @abc.abstractmethod
     def encode(self) -> bytes | Errand | None:
         """The payload, or None to write nothing. Does not raise."""
+        raise NotImplementedError
 
 
 Record = bytes | Job
 
 
-class Entry(NamedTuple):
-    work: list[bytes] | Job | Errand
-    cost: int
+Entry = tuple[list[bytes] | Job | Errand, int]  # the work, and its cost in bytes
 
 
 class WriterStats(NamedTuple):
@@ -72,8 +69,8 @@ class RecordQueue:
     def __init__(self, config: WriterConfig, wake_worker: Callable[[], None]) -> None:
         self._config = config
         self._wake_worker = wake_worker
-        self._lock = threading.RLock()
-        self.threads = threading.Condition(self._lock)
+        self.lock = threading.RLock()
+        self.threads = threading.Condition(self.lock)
 
         self._batch: list[bytes] = []  # the newest payloads
         self._batch_bytes = 0
@@ -81,7 +78,7 @@ class RecordQueue:
         self._entries: list[Entry] = []  # older than the batch, and not yet with the worker
         self._entry_bytes = 0
         self._held_bytes = self._held_records = 0  # the entries, and what the worker holds
-        self._line: deque[Waiter] = deque()
+        self.line: deque[Waiter] = deque()
         self._waiters: dict[Waiter, None] = {}  # an ordered set: those of the next attempt
         self._attempts = self._written = self._dropped = self._errors = 0
 
@@ -94,7 +91,7 @@ class RecordQueue:
 
     def offer(self, payload: bytes) -> bool:
         """The short way for a buffered payload. After False, use `put`."""
-        with self._lock:
+        with self.lock:
             total = self._batch_bytes + len(payload) + PAYLOAD_OVERHEAD
             if total > self._batch_limit:
                 return False
@@ -109,13 +106,13 @@ class RecordQueue:
 
         A call without `new_waiter` cannot wait, and gets `QueueFullError` instead.
         """
-        cost = _cost(record)
-        ready = isinstance(record, bytes)
-        if isinstance(record, Job) and not self._line and self._fits(cost):
-            record, ready = record.snapshot(), True
-        with self._lock:
-            self.check_open()
-            if ready and not self._line and self._fits(cost):
+        cost, is_copied = _cost(record), True
+        if not isinstance(record, bytes) and (is_copied := not self.line and self._fits(cost)):
+            record = record.snapshot()
+        with self.lock:
+            if self.closed_because is not None:
+                raise WriterClosedError(self.closed_because)
+            if is_copied and not self.line and self._fits(cost):
                 self._append(record, cost)
                 if until_stored and new_waiter is not None:
                     return self._enlist(new_waiter())
@@ -129,19 +126,19 @@ class RecordQueue:
 
     def wait_for_all(self, waiter: Waiter) -> Waiter:
         """Have the waiter woken after a fresh attempt on every earlier call."""
-        with self._lock:
+        with self.lock:
             self.check_open()
             return self._enlist(waiter)
 
     def withdraw(self, waiter: Waiter) -> None:
         """The call gave up. A record that was admitted stays; one in line is never written."""
-        with self._lock:
+        with self.lock:
             self._waiters.pop(waiter, None)
-            if waiter in self._line:
-                self._line.remove(waiter)
+            if waiter in self.line:
+                self.line.remove(waiter)
 
     def close(self, reason: str) -> None:
-        with self._lock:
+        with self.lock:
             if self.closed_because is None:
                 self.closed_because = reason
                 self._batch_limit = 0
@@ -152,19 +149,19 @@ class RecordQueue:
             raise WriterClosedError(self.closed_because)
 
     def count_drop(self) -> None:
-        with self._lock:
+        with self.lock:
             self._dropped += 1
 
     def count_error(self) -> None:
-        with self._lock:
+        with self.lock:
             self._errors += 1
 
     def is_empty(self) -> bool:
-        with self._lock:
-            return not (self._batch or self._held_records or self._line)
+        with self.lock:
+            return not (self._batch or self._held_records or self.line)
 
     def stats(self) -> WriterStats:
-        with self._lock:
+        with self.lock:
             pending = self._held_records + len(self._batch)
             return WriterStats(self._written, self._dropped, pending, self._errors)
 
@@ -173,6 +170,7 @@ class RecordQueue:
         return not pending or pending + cost <= self._config.max_pending_bytes
 
     def _append(self, record: Record, cost: int) -> None:
+        self._batch_limit = 0
         if isinstance(record, bytes):
             if self._batch_bytes + cost > BATCH_BYTES:
                 self._seal_batch()
@@ -180,22 +178,20 @@ class RecordQueue:
             self._batch.append(record)
         else:
             self._seal_batch()
-            self._hold(Entry(record, cost), 1)
-        self._batch_limit = 0
+            self._entry_bytes += cost
+            self._held_bytes += cost
+            self._held_records += 1
+            self._entries.append((record, cost))
 
     def _seal_batch(self) -> None:
-        if self._batch:
-            entry, count = Entry(self._batch, self._batch_bytes), len(self._batch)
-            self._hold(entry, count, seals_batch=True)
-
-    def _hold(self, entry: Entry, count: int, seals_batch: bool = False) -> None:
-        # No call comes before the last line, so Ctrl-C cannot leave the counts half changed.
-        if seals_batch:
-            self._batch, self._batch_bytes, self._batch_limit = [], 0, 0
-        self._entry_bytes += entry.cost
-        self._held_bytes += entry.cost
-        self._held_records += count
-        self._entries.append(entry)
+        batch, cost = self._batch, self._batch_bytes
+        if count := len(batch):
+            # Ctrl-C lands after a call, and here only the last line has one.
+            self._batch, self._batch_bytes = [], 0
+            self._entry_bytes += cost
+            self._held_bytes += cost
+            self._held_records += count
+            self._entries.append((batch, cost))
 
     def _buffer(self) -> None:
         """Nobody waits for what was just appended: decide when the worker should come."""
@@ -212,9 +208,9 @@ class RecordQueue:
 
     def _enlist(self, waiter: Waiter) -> Waiter:
         waiter.attempt = self._attempts
-        if self._line or waiter.record is not None:
+        if self.line or waiter.record is not None:
             self._batch_limit = 0
-            self._line.append(waiter)
+            self.line.append(waiter)
         else:
             self._waiters[waiter] = None
         self._call_worker(0.0)
@@ -227,19 +223,20 @@ class RecordQueue:
 
     # The worker's side.
 
-    def take(self) -> tuple[list[Entry], Iterable[Waiter]]:
-        """Begin an attempt: everything admitted, and those who wait for it to be stored."""
-        with self._lock:
+    def take(self, backlog: deque[Entry]) -> Iterable[Waiter]:
+        """Begin an attempt: move all that is admitted to `backlog`, and give who waits for it."""
+        with self.lock:
             self._seal_batch()
-            entries, self._entries, self._entry_bytes = self._entries, [], 0
+            backlog += self._entries
+            self._entries, self._entry_bytes = [], 0
             waiters, self._waiters = self._waiters, {}
             self._batch_limit = 0
             self._attempts += 1
             self.due_at = math.inf
-            return entries, waiters
+            return waiters
 
     def release(self, cost: int, written: int = 0, dropped: int = 0) -> None:
-        with self._lock:
+        with self.lock:
             if not self._abandoned:
                 self._held_bytes -= cost
                 self._held_records -= written + dropped
@@ -248,20 +245,20 @@ class RecordQueue:
 
     def admit_from_line(self) -> None:
         admitted = []
-        while self._line:
-            with self._lock:
-                if not self._line:
+        while self.line:
+            with self.lock:
+                if not self.line:
                     break
-                waiter = self._line[0]
+                waiter = self.line[0]
                 record = waiter.record
                 if record is not None and not self._fits(_cost(record)):
                     break
             if isinstance(record, Job):
                 record = record.snapshot()
-            with self._lock:
-                if not self._line or self._line[0] is not waiter:
+            with self.lock:
+                if not self.line or self.line[0] is not waiter:
                     continue  # withdrawn during the copy
-                self._line.popleft()
+                self.line.popleft()
                 waiter.record = None
                 if record is not None:
                     self._append(record, _cost(record))
@@ -275,23 +272,22 @@ class RecordQueue:
 
     def fail(self, error: OSError) -> list[Waiter]:
         """End an attempt badly. Gives those in line who were there before it began."""
-        with self._lock:
+        with self.lock:
             self.failure = error
             self._errors += 1
             self._batch_limit = 0
             refused = []
-            while self._line and self._line[0].attempt < self._attempts:
-                refused.append(self._line.popleft())
+            while self.line and self.line[0].attempt < self._attempts:
+                refused.append(self.line.popleft())
             return refused
 
     def abandon(self, written: int) -> tuple[int, list[Waiter]]:
         """Give up all but `written` of what is pending: how much that is, and who still waits."""
-        with self._lock:
-            entries, waiters = self.take()
-            entries.clear()
+        with self.lock:
+            waiters = self.take(deque())
             lost = self._held_records - written
             self.release(self._held_bytes, written, lost)
             self._abandoned = True
-            waiting = [*waiters, *self._line]
-            self._line.clear()
+            waiting = [*waiters, *self.line]
+            self.line.clear()
             return lost, waiting

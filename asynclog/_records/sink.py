@@ -7,7 +7,6 @@ import errno
 import math
 import os
 import sys
-import time
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -89,10 +88,6 @@ class Sink(abc.ABC):
     def for_child(self) -> Sink | None:
         """Called in a forked child: let go of the parent's file; give the child's sink, if any."""
         return None
-
-    def _advance(self, count: int) -> None:
-        self.taken += count
-        self.progress_at = time.monotonic()
 
 
 def fsync(descriptor: int) -> None:

@@ -9,6 +9,7 @@ import contextlib
 import errno
 import inspect
 import io
+import time
 from typing import Any
 
 from asynclog._records.sink import SLICE_BYTES, Sink, as_os_error, fsync
@@ -63,7 +64,8 @@ class _StreamSink(Sink):
         count = result if type(result) is int else len(piece)
         if not count:
             raise OSError(errno.EIO, "the stream took no bytes")
-        self._advance(count)
+        self.taken += count
+        self.progress_at = time.monotonic()
 
 
 class BlockingStreamSink(_StreamSink):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
@@ -49,8 +48,10 @@ def wake(waiters: Iterable[Waiter], threads: threading.Condition, error: OSError
         with threads:
             threads.notify_all()
     for loop, futures in by_loop.items():
-        with contextlib.suppress(RuntimeError):  # the loop is closed, so nobody is waiting
+        try:
             loop.call_soon_threadsafe(_resolve, futures)
+        except RuntimeError:
+            continue  # the loop is closed, so nobody is waiting
 
 
 def _resolve(futures: list[asyncio.Future[None]]) -> None:

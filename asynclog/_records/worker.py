@@ -9,14 +9,15 @@ from __future__ import annotations
 import errno
 import math
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
 from queue import Empty, SimpleQueue
+from time import monotonic
 
 from asynclog._framing.codec import Codec
+from asynclog._records import lookahead
 from asynclog._records.config import WriterConfig, as_timeout
 from asynclog._records.queue import BATCH_BYTES, PAYLOAD_OVERHEAD, Entry, Job, RecordQueue
 from asynclog._records.sink import Sink, as_os_error
@@ -48,8 +49,8 @@ class Worker:
 
         self._backlog: deque[Entry] = deque()
         self._payloads: list[bytes] = []  # encoded, and next in turn
-        self._chunk = b""  # the first `_chunk_records` of them, framed
-        self._chunk_records = 0
+        self._framed: list[bytes] = []  # the first of them, which `_chunk` holds
+        self._chunk = b""
         self._attending: Iterable[Waiter] = ()
         self._progress_at = 0.0
         self._retry_at = self._fsync_at = self._closing_since = math.inf
@@ -76,8 +77,8 @@ class Worker:
 
     def close(self, reason: str, closer: Waiter | None = None) -> None:
         """Drain, then close the sink. `closer` is woken when that has ended, well or badly."""
-        with self.queue.threads:
-            self._closing_since = min(self._closing_since, time.monotonic())
+        with self.queue.lock:
+            self._closing_since = min(self._closing_since, monotonic())
             self.queue.close(reason)
             if self.thread is None and self.queue.is_empty() and self.sink.path is None:
                 self.finished = True
@@ -90,7 +91,7 @@ class Worker:
     def patience_left(self, since: float) -> float:
         """The seconds until storage has made no progress for `close_timeout`."""
         last_sign_of_life = max(since, self._progress_at, self.sink.progress_at)
-        return min(last_sign_of_life - time.monotonic(), 0.0) + self._config.close_timeout
+        return min(last_sign_of_life - monotonic(), 0.0) + self._config.close_timeout
 
     def abandon(self, cause: OSError | None = None) -> None:
         """Give up what is pending, and wake everyone. The thread ends when storage lets it."""
@@ -100,8 +101,8 @@ class Worker:
             or self.queue.failure
             or OSError(errno.ETIMEDOUT, f"storage made no progress for {timeout:g} s")
         )
-        stored = self._count_records(self._payloads[: self._chunk_records], self.sink.taken)
-        with self.queue.threads:
+        stored = self._count_records(self._framed, self.sink.taken)
+        with self.queue.lock:
             if self.finished:
                 return
             self.queue.close("the writer gave up on its storage and is closed")
@@ -119,7 +120,7 @@ class Worker:
             return  # Ctrl-C interrupted an earlier start, after its thread had begun
         while not self.finished:
             due_at = min(self.queue.due_at, self._retry_at, self._fsync_at, self.sink.tick_at)
-            if (delay := due_at - time.monotonic()) <= 0:
+            if (delay := due_at - monotonic()) <= 0:
                 self._attempt()
                 continue
             try:  # noqa: SIM105 (contextlib.suppress would slow every awaited write)
@@ -127,22 +128,21 @@ class Worker:
             except Empty:
                 pass
         self._backlog.clear()
-        self._payloads, self._chunk = [], b""
+        self._payloads, self._framed, self._chunk = [], [], b""
         if self.loss is not None:
             self._close_sink()
         self._on_end()
 
     def _attempt(self) -> None:
         queue = self.queue
-        with queue.threads:
-            entries, self._attending = queue.take()
+        with queue.lock:
+            self._attending = queue.take(self._backlog)
             closing = queue.closed_because is not None
-        self._backlog.extend(entries)
-        del entries  # each entry's memory is freed as soon as it is stored
         self._retry_at = math.inf
         try:
             self._store_backlog()
-            self._do_what_is_due()
+            if self._fsync_at < math.inf or self.sink.tick_at < math.inf:
+                self._do_what_is_due()
         except Exception as error:
             self._fail(as_os_error(error), closing)
             return
@@ -153,38 +153,46 @@ class Worker:
             self._finish_if_drained()
 
     def _store_backlog(self) -> None:
-        self.queue.admit_from_line()
-        while (self._backlog or self._payloads) and not self.finished:
-            if not self._payloads:
-                self._gather()
+        while not self.finished:
+            if self.queue.line:
+                self.queue.admit_from_line()
             if self._payloads:
                 self._store_chunk()
-            self.queue.admit_from_line()
+            elif self._backlog:
+                self._gather()
+            else:
+                return
 
     def _gather(self) -> None:
         """Encode from the head of the backlog until there is enough for one write."""
-        gathered = 0
-        deadline = time.monotonic() + _GATHER_SECONDS
-        while self._backlog and gathered < BATCH_BYTES and time.monotonic() < deadline:
+        gathered, deadline = 0, math.inf
+        while self._backlog and gathered < BATCH_BYTES:
             work, cost = self._backlog[0]
-            if isinstance(work, Job):
-                self._progress_at = math.inf  # slow encoding is not a stall
-                encoded = work.encode()
-                self._progress_at = time.monotonic()
-                if callable(encoded):
-                    self._backlog[0] = Entry(encoded, cost)
-                else:
-                    self._replace_head(encoded)
-            elif isinstance(work, list):
+            gathered += cost
+            if isinstance(work, list):
                 self._payloads += work
                 self._backlog.popleft()
-            else:
+            elif not isinstance(work, Job):
                 self._replace_head(work(self.sink))
-            gathered += cost
+            elif (now := monotonic()) < deadline:
+                deadline = min(deadline, now + _GATHER_SECONDS)
+                self._encode_head(work, cost)
+            else:
+                return
+
+    def _encode_head(self, job: Job, cost: int) -> None:
+        self._progress_at = math.inf  # slow encoding is not a stall
+        lookahead.start_next(self._backlog)
+        encoded = job.encode()
+        self._progress_at = monotonic()
+        if callable(encoded):
+            self._backlog[0] = encoded, cost
+        else:
+            self._replace_head(encoded)
 
     def _replace_head(self, payload: bytes | None) -> None:
         """The payload takes the place of the input that it was made from."""
-        cost = self._backlog.popleft().cost
+        cost = self._backlog.popleft()[1]
         if payload is None:
             self.queue.release(cost, dropped=1)
         else:
@@ -192,20 +200,18 @@ class Worker:
             self.queue.release(cost - len(payload) - PAYLOAD_OVERHEAD)
 
     def _store_chunk(self) -> None:
-        payloads = self._payloads
         if not self._chunk:
-            chunk, count = self._codec.encode_many(payloads), len(payloads)
-            if len(chunk) > (room := self.sink.room()):
-                count = self._count_records(payloads, room - 1) + 1
-                chunk = self._codec.encode_many(payloads[:count])
-            self._chunk, self._chunk_records = chunk, count
+            self._framed, self._chunk = self._payloads, self._codec.encode_many(self._payloads)
+            if len(self._chunk) > (room := self.sink.room()):
+                self._framed = self._payloads[: self._count_records(self._payloads, room - 1) + 1]
+                self._chunk = self._codec.encode_many(self._framed)
         self.sink.write(self._chunk)
-        count, self._chunk, self._chunk_records = self._chunk_records, b"", 0
-        cost = sum(map(len, payloads[:count])) + count * PAYLOAD_OVERHEAD
-        del payloads[:count]
-        self.queue.release(cost, written=count)
+        stored, self._framed, self._chunk = self._framed, [], b""
+        count = len(stored)
+        self._payloads = self._payloads[count:]
+        self.queue.release(sum(map(len, stored)) + count * PAYLOAD_OVERHEAD, count)
         if self._config.fsync_interval is not None and self._fsync_at == math.inf:
-            self._fsync_at = time.monotonic() + self._config.fsync_interval
+            self._fsync_at = monotonic() + self._config.fsync_interval
 
     def _count_records(self, payloads: list[bytes], size: int) -> int:
         """How many of the payloads, framed, lie wholly within `size` bytes."""
@@ -215,7 +221,7 @@ class Worker:
         return len(payloads)
 
     def _do_what_is_due(self) -> None:
-        now = time.monotonic()
+        now = monotonic()
         closing = self.queue.closed_because is not None
         if self._fsync_at <= now or (closing and self._fsync_at < math.inf):
             self._fsync_at = math.inf
@@ -230,11 +236,15 @@ class Worker:
             self.sink.tick()
 
     def _answer(self, waiters: Iterable[Waiter]) -> None:
-        asking = [waiter for waiter in waiters if waiter.action is not None]
-        if not asking:
-            wake(waiters, self.queue.threads, None)
-            return
-        wake([waiter for waiter in waiters if waiter.action is None], self.queue.threads, None)
+        asking: list[Waiter] = []
+        served: list[Waiter] = []
+        for waiter in waiters:
+            (served if waiter.action is None else asking).append(waiter)
+        wake(served, self.queue.threads, None)
+        if asking:
+            self._run_actions(asking)
+
+    def _run_actions(self, asking: list[Waiter]) -> None:
         for action in dict.fromkeys(waiter.action for waiter in asking):
             assert action is not None
             group = [waiter for waiter in asking if waiter.action == action]
@@ -257,7 +267,7 @@ class Worker:
         refused = self.queue.fail(error)
         waiters, self._attending = self._attending, ()
         wake([*waiters, *refused], self.queue.threads, error)
-        self._retry_at = time.monotonic() + RETRY_SECONDS
+        self._retry_at = monotonic() + RETRY_SECONDS
         # Neither can be done before the retry, and both would make the thread spin.
         self._fsync_at = max(self._fsync_at, self._retry_at)
         self.sink.tick_at = max(self.sink.tick_at, self._retry_at)
@@ -272,7 +282,7 @@ class Worker:
         if (error := self._close_sink()) is not None:
             self.abandon(error)
             return
-        with self.queue.threads:
+        with self.queue.lock:
             self.finished = True
         wake(self._closers, self.queue.threads, None)
 

@@ -27,6 +27,7 @@ _PERCENTILES = np.array([0.0668, 0.1587, 0.3085, 0.5, 0.6915, 0.8413, 0.9332])
 _RIGHT_EDGES = np.arange(1, _BUCKETS + 1) / _BUCKETS
 _STATISTICS = struct.Struct("<" + "Bd" * 5)
 _LIMITS_FIELD, _COUNTS_FIELD = 6, 7
+_SMALL = 8192
 _LARGEST = sys.float_info.max
 
 
@@ -65,8 +66,8 @@ def _encode(note: Note, tag: str, array: Array) -> wire.Parts | None:
         note(tag, "non-finite", f"{left_out} NaN or infinite values were left out of a histogram")
     low, high = values.item(0), values.item(-1)
     limits = _limits(values, low, high)
-    counts = values.searchsorted(limits, "right").astype("<f8")
-    counts[1:] -= counts[:-1].copy()
+    counts = values.searchsorted(limits, "right")
+    counts[1:] = counts[1:] - counts[:-1]
     total, squares = _sums(values, max(-low, high))
     statistics = _STATISTICS.pack(
         0x09, low, 0x11, high, 0x19, len(values), 0x21, total, 0x29, squares
@@ -75,7 +76,7 @@ def _encode(note: Note, tag: str, array: Array) -> wire.Parts | None:
         tag,
         statistics,
         *wire.field(_LIMITS_FIELD, limits.astype("<f8").tobytes()),
-        *wire.field(_COUNTS_FIELD, counts.tobytes()),
+        *wire.field(_COUNTS_FIELD, counts.astype("<f8").tobytes()),
     )
 
 
@@ -107,7 +108,8 @@ def _limits(values: Array, low: float, high: float) -> Array:
     distinct = np.empty(len(limits), bool)
     distinct[0] = True
     np.not_equal(limits[1:], limits[:-1], out=distinct[1:])
-    return limits.compress(distinct)
+    edges: Array = limits[distinct]
+    return edges
 
 
 @lru_cache(maxsize=1024)
@@ -121,6 +123,9 @@ def _sums(values: Array, magnitude: float) -> tuple[float, float]:
         total, squares = _sums(values / magnitude, 1.0)
         total, squares = total * magnitude, squares * magnitude * magnitude
         return max(-_LARGEST, min(total, _LARGEST)), min(squares, _LARGEST)
+    if len(values) <= _SMALL:
+        wide = values.astype(np.float64, copy=False)
+        return float(np.add.reduce(wide)), float(wide.dot(wide))
     # Unlike `dot`, `einsum` casts in blocks that fit the cache and wakes no BLAS threads.
     total = np.einsum("i->", values, dtype=np.float64)
     return float(total), float(np.einsum("i,i->", values, values, dtype=np.float64))

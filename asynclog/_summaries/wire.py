@@ -26,6 +26,8 @@ _ONE_BYTE = [bytes((number,)) for number in range(128)]
 def varint(number: int) -> bytes:
     if 0 <= number < 128:
         return _ONE_BYTE[number]
+    if 0 <= number < 128**2:
+        return bytes((number & 127 | 128, number >> 7))
     number &= 2**64 - 1
     encoded = bytearray()
     while number >= 128:
@@ -46,7 +48,9 @@ def field(number: int, *parts: bytes) -> Parts:
 
 def value(tag: str, number: int, *parts: bytes) -> Parts:
     """One value of a summary: a tag, and a message in the field of that number."""
-    return field(SUMMARY_VALUE, *field(VALUE_TAG, tag.encode()), *field(number, *parts))
+    name, size = tag.encode(), sum(map(len, parts))
+    start = field_head(VALUE_TAG, len(name)) + name + field_head(number, size)
+    return [field_head(SUMMARY_VALUE, len(start) + size) + start, *parts]
 
 
 def summary(*values: bytes) -> Parts:
