@@ -1,75 +1,108 @@
-"""A run's folder behind an fsspec URL. Its errors are `OSError`s that hold no credentials."""
+"""A run's folder behind an fsspec URL, as one uploader sees it.
+
+Its errors are `OSError`s that hold no credentials. Other threads call only `read`.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import errno
-import posixpath
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from asynclog._events.fork_gate import holding_back_forks
 from asynclog._events.naming import Naming
-from asynclog._framing import urls
+from asynclog._events.reading.storage import RemoteStorage
+from asynclog._framing.urls import StorageOptions, redact
 from asynclog.errors import InvalidValueError
 
-# fsspec raises these without an errno. A missing package or a wrong option is as lasting.
-_ERRNOS = (
-    (FileNotFoundError, errno.ENOENT),
-    (PermissionError, errno.EACCES),
-    (InvalidValueError, errno.ENOTSUP),
-)
-LASTING_ERRNOS = frozenset(number for _, number in _ERRNOS)
+Result = TypeVar("Result")
+
+# A missing bucket, refused keys, and a missing package or wrong option: each needs a person.
+LASTING_ERRNOS = frozenset((errno.ENOENT, errno.EACCES, errno.EINVAL))
 
 
 class RemoteFolder:
-    def __init__(self, url: str, naming: Naming, options: urls.StorageOptions | None) -> None:
+    def __init__(self, url: str, naming: Naming, options: StorageOptions | None) -> None:
+        self.name = redact(url)
         self._url = url
         self._naming = naming
-        self._options = options
-        self._filesystem: Any = None
-        self._path = ""
-        self._names: list[str] = []  # those that the next segment must sort after
-        self._retried: tuple[str, str] | None = None  # a segment's local and remote name
+        self._options = dict(options or {})
+        self._storage: RemoteStorage | None = None
+        self._has_tried = False
+        self.first_listing: frozenset[str] | None = None  # what earlier runs left here
+        self._last_segment: tuple[str, str] | None = None  # its local and its remote name
 
     def connect(self) -> None:
-        if self._filesystem is not None:
-            return
-        with self._safe_errors():
-            filesystem, self._path = urls.open_filesystem(self._url, self._options)
-            filesystem.invalidate_cache(self._path)
-            with contextlib.suppress(FileNotFoundError):
-                self._names = [*map(posixpath.basename, filesystem.ls(self._path, detail=False))]
-            self._filesystem = filesystem
+        self._request(lambda storage: None)
 
     def put(self, source: Path, name: str, is_segment: bool) -> None:
-        target = posixpath.join(self._path, self._segment_name(name) if is_segment else name)
-        with self._safe_errors():
-            # The async file systems are object stores, where this would create a bucket.
-            if not self._filesystem.async_impl:
-                self._filesystem.makedirs(posixpath.dirname(target), exist_ok=True)
-            self._filesystem.put_file(str(source), target)
+        self._request(
+            lambda storage: storage.upload(
+                str(source), self._segment_name(name) if is_segment else name
+            )
+        )
 
-    def get(self, name: str) -> bytes | None:
+    def read(self, name: str) -> bytes | None:
         """Call only after `connect` has succeeded."""
-        with self._safe_errors(), contextlib.suppress(FileNotFoundError):
-            return bytes(self._filesystem.cat_file(posixpath.join(self._path, name)))
-        return None
+        return self._request(lambda storage: storage.read(name))
+
+    def reason(self, error: OSError) -> str:
+        """What went wrong, for a message that names the URL already."""
+        return (error.strerror or str(error)).removeprefix(f"{self.name}: ")
+
+    def _request(self, request: Callable[[RemoteStorage], Result]) -> Result:
+        try:
+            return request(self._connected())
+        except OSError:
+            if threading.main_thread().is_alive():
+                raise
+        self._reopen_for_exit()
+        return request(self._connected())
+
+    def _connected(self) -> RemoteStorage:
+        has_tried, self._has_tried = self._has_tried, True
+        with contextlib.nullcontext() if has_tried else holding_back_forks():
+            if self._storage is None:
+                self._storage = self._open()
+            if self.first_listing is None:
+                self.first_listing = frozenset(self._storage.list_names())
+        return self._storage
+
+    def _open(self, **options: object) -> RemoteStorage:
+        try:
+            return RemoteStorage(self._url, self._options | options)
+        except InvalidValueError as error:
+            raise OSError(errno.EINVAL, str(error)) from None
+
+    def _reopen_for_exit(self) -> None:
+        """By now other exit handlers may have closed the connection, and the loop's executor."""
+        self._storage = self._open(skip_instance_cache=True)
+        if loop := getattr(self._storage.filesystem, "loop", None):
+            loop.set_default_executor(_InlineExecutor())
 
     def _segment_name(self, local_name: str) -> str:
-        """The local name, unless an earlier run with a clock that was ahead sorts after it."""
-        if self._retried is None or self._retried[0] != local_name:
-            name = self._naming.next_name(self._names, wanted=local_name)
-            self._names, self._retried = [name], (local_name, name)
-        return self._retried[1]
+        """The local name, unless an earlier run with a clock that was ahead sorts after it.
 
-    @contextlib.contextmanager
-    def _safe_errors(self) -> Iterator[None]:
+        A retry gets the same name, since the attempt that seemed to fail may have got through.
+        """
+        last = self._last_segment
+        if last is None or last[0] != local_name:
+            earlier = last[1:] if last else self.first_listing or ()
+            last = self._last_segment = local_name, self._naming.next_name(earlier, local_name)
+        return last[1]
+
+
+class _InlineExecutor(ThreadPoolExecutor):
+    """Real executors refuse work once the main thread has ended, and host lookups need one."""
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
         try:
-            yield
+            future.set_result(function(*args, **kwargs))
         except Exception as error:
-            number = next(
-                (number for kind, number in _ERRNOS if isinstance(error, kind)), errno.EIO
-            )
-            reason = urls.redact(f"{type(error).__name__}: {error}", self._url, self._options)
-            raise OSError(number, reason) from None  # a chained error would show credentials
+            future.set_exception(error)
+        return future

@@ -1,4 +1,7 @@
-"""A run behind a URL: records go to a local file first, and finished files are uploaded once."""
+"""A run behind a URL: records go to a local file first, and finished files are uploaded once.
+
+The spool is a log directory like any other, and holds exactly what is not yet uploaded.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,10 @@ import concurrent.futures
 import contextlib
 import errno
 import importlib.util
+import io
 import math
 import os
 import re
-import shutil
 import threading
 import time
 import uuid
@@ -25,10 +28,11 @@ from asynclog._framing import urls
 from asynclog._records.sink import Sink
 
 # Small enough to upload within the default `close_timeout` on a slow link.
-_SEGMENT_BYTES = 16 * 2**20
+_SEGMENT_BYTES = 8 * 2**20
 # A program must be able to start during an outage.
 _PREPARE_SECONDS = 5.0
 _CLOSING_RETRY_SECONDS = 0.5
+_PREAMBLE_BYTES = 256  # at most, with the purge markers
 
 
 class SpoolSink(RunSink):
@@ -36,30 +40,30 @@ class SpoolSink(RunSink):
         if importlib.util.find_spec("fsspec") is None:
             urls.open_filesystem(url)  # raises, and names the extra
         self._url = url
-        self._safe_url = urls.redact(url)
-        super().__init__(_spool_directory(self._safe_url, config), naming, config)
-        if config.max_file_bytes is None:
-            self._max_file_bytes = _SEGMENT_BYTES
-        self._max_file_bytes = int(min(self._max_file_bytes, max(1, config.max_spool_bytes / 4)))
+        super().__init__(_spool_directory(urls.redact(url), config), naming, config)
+        # Several segments fit in the spool, so that writing goes on while one is uploaded.
+        self._max_file_bytes = math.ceil(
+            min(config.max_file_bytes or _SEGMENT_BYTES, config.max_spool_bytes / 4, 2**40)
+        )
         self._remote = RemoteFolder(url, naming, config.storage_options)
-        self._uploader = Uploader(self.directory, self._remote, self._on_upload)
-        self._upload_error: OSError | None = None
-        self._started = False
+        self._uploader = Uploader(self.directory, self._remote, self.notices, self._on_progress)
+        self._remembered: dict[str, bytes | None] = {}  # the files that `read_file` was asked for
         self._abandoned = threading.Event()
 
     def prepare(self) -> None:
-        super().prepare()
+        with self._uploader.spool_lock:
+            super().prepare()
+        self._uploader.remove_empty_folders()
         with contextlib.suppress(concurrent.futures.TimeoutError):
-            error = self._start().exception(_PREPARE_SECONDS)
+            error = self._uploader.watch(0).exception(_PREPARE_SECONDS)
             if isinstance(error, OSError) and self.is_lasting(error):
-                raise OSError(error.errno, f"cannot use {self._safe_url}: {error.strerror}")
+                reason = f"cannot use {self._remote.name}: {self._remote.reason(error)}"
+                raise OSError(error.errno, reason)
 
     def open(self) -> None:
         self.prepare()  # an open segment with no records would be uploaded for nothing
 
     def write(self, chunk: bytes) -> None:
-        if not self._started:
-            self._start()
         if not self.taken:
             self._wait_for_room(len(chunk))
         super().write(chunk)
@@ -67,25 +71,31 @@ class SpoolSink(RunSink):
             self._finish_file()
         elif self.tick_at == math.inf:
             self.tick_at = time.monotonic() + self._config.upload_interval
+            self._uploader.connect_soon()
 
     def read_file(self, name: str) -> bytes | None:
-        if (content := super().read_file(name)) is not None:
-            return content
-        self._start().result()
-        return self._remote.get(name)
+        """Only what an earlier run left needs the network, so an outage rarely holds this up."""
+        if name not in self._remembered:
+            if self._remote.first_listing is None:
+                self._uploader.watch(0).result()
+            exists = name.partition("/")[0] in (self._remote.first_listing or ())
+            self._remembered[name] = self._remote.read(name) if exists else None
+        return self._remembered[name]
 
     def write_file(self, name: str, content: bytes) -> None:
-        self._start()
         self._wait_for_room(len(content))
-        with self._uploader.replacing(name, len(content)):
+        with self._uploader.spool_lock:
             super().write_file(name, content)
+            self._uploader.add(Upload(name, len(content), is_segment=False))
+        if name in self._remembered:
+            self._remembered[name] = content
 
     def tick(self) -> None:
         if self._file is not None:
             self._finish_file()
 
     def make_durable(self) -> Future[None] | None:
-        self.sync()
+        self.sync()  # in case the upload fails
         return self.before_exit()
 
     def before_exit(self) -> Future[None] | None:
@@ -101,7 +111,7 @@ class SpoolSink(RunSink):
             if self.is_lasting(error) or self._abandoned.wait(_CLOSING_RETRY_SECONDS):
                 raise error
         self._uploader.stop()
-        shutil.rmtree(self.directory, ignore_errors=True)
+        self._uploader.remove_empty_folders()
 
     def is_lasting(self, error: OSError) -> bool:
         return error.errno in LASTING_ERRNOS or super().is_lasting(error)
@@ -111,16 +121,17 @@ class SpoolSink(RunSink):
         self._uploader.stop()
         if not self._uploader.pending_bytes and self._file is None:
             return ""
-        return self._whereabouts(self._upload_error)
+        return self._uploader.whereabouts()
 
     def for_child(self) -> Sink:
         EventFileSink.for_child(self)
         return SpoolSink(child_run(self._url), self.naming, self._config)
 
-    def _start(self) -> Future[None]:
-        reached = self._uploader.start()
-        self._started = True
-        return reached
+    def _create(self) -> io.FileIO:
+        if not self._uploader.pending_bytes:
+            self._unsynced.clear()  # they are all uploaded, and gone
+        with self._uploader.spool_lock:
+            return super()._create()
 
     def _finish_file(self) -> None:
         super()._finish_file()
@@ -129,21 +140,19 @@ class SpoolSink(RunSink):
 
     def _wait_for_room(self, size: int) -> None:
         """Wait while uploads are only slow; fail when they fail. One large record passes alone."""
-        limit = self._config.max_spool_bytes - size - (0 if self._file is None else self._size)
+        limit = self._config.max_spool_bytes - size - _PREAMBLE_BYTES
+        if self._file is not None and self._uploader.pending_bytes + self._size > limit:
+            self._finish_file()
         while self._uploader.pending_bytes > max(limit, 0):
-            if (error := self._uploader.watch(1).exception()) is not None:
-                raise OSError(errno.ENOSPC, f"the spool is full; {self._whereabouts(error)}")
+            if self._uploader.watch(1).exception() is not None:
+                raise OSError(
+                    errno.ENOSPC,
+                    f"the spool is full (max_spool_bytes={self._config.max_spool_bytes}): "
+                    + self._uploader.whereabouts(),
+                )
 
-    def _on_upload(self, error: OSError | None) -> None:
-        self._upload_error = error
-        if error is None:
-            self.progress_at = time.monotonic()
-        else:
-            self.notices.add("upload", f"{self._whereabouts(error)}; the writer keeps trying")
-
-    def _whereabouts(self, error: BaseException | None) -> str:
-        reason = "" if error is None else f" ({error})"
-        return f"what could not be uploaded to {self._safe_url}{reason} is in {self.directory}"
+    def _on_progress(self) -> None:
+        self.progress_at = time.monotonic()
 
 
 def _spool_directory(safe_url: str, config: EventWriterConfig) -> Path:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from asynclog.errors import InvalidValueError
 
@@ -24,6 +24,10 @@ _USER_INFO = re.compile(rf"({_SCHEME}:/+)((?:[^\s/:]*:\S*|[^\s/]+))@")
 _QUERY = re.compile(rf"({_SCHEME}:/[^\s?]*)\?([^\s'\"]*=[^\s'\"]*)")
 _SECRET_OPTION = re.compile("key|secret|token|pass|credential|auth|sig|connection", re.IGNORECASE)
 _SHORTEST_SECRET = 4  # hiding a shorter one wherever it occurs would shred the message
+# An error may quote one part of a header or a connection string, or escape a line break.
+_SECRET_PART = re.compile(r"[^\s;=&]{12,}")
+# botocore quotes these when one is malformed.
+_SECRET_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _HIDDEN = "***"
 
 
@@ -50,6 +54,8 @@ def redact(text: str, url: Location = "", storage_options: StorageOptions | None
     text = _USER_INFO.sub(rf"\1{_HIDDEN}@", text)
     text = _QUERY.sub(rf"\1?{_HIDDEN}", text)
     secrets = {*_secrets_in_url(as_url(url)), *_secrets_in_options(storage_options or {})}
+    secrets.update(os.environ.get(name, "") for name in _SECRET_VARIABLES)
+    secrets.update(_SECRET_PART.findall(" ".join(secrets)), [secret.strip() for secret in secrets])
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, _HIDDEN)
@@ -83,15 +89,21 @@ def _text(location: Location) -> str:
 
 def _secrets_in_url(url: str) -> Iterator[str]:
     for _, user_info in _USER_INFO.findall(url):
-        for secret in (user_info, user_info.partition(":")[2]):
+        for secret in (user_info, *user_info.split(":", 1)):
             yield from (secret, unquote(secret))
     for _, query in _QUERY.findall(url):
         yield from (query, unquote(query))
+        yield from _secrets_in_options(dict(parse_qsl(query)))
 
 
-def _secrets_in_options(options: StorageOptions) -> Iterator[str]:
-    for name, value in options.items():
-        if isinstance(value, Mapping):
-            yield from _secrets_in_options(value)
-        elif isinstance(value, str):
-            yield from [value] if _SECRET_OPTION.search(str(name)) else _secrets_in_url(value)
+def _secrets_in_options(value: object, is_secret: bool = False) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _secrets_in_options(item, bool(_SECRET_OPTION.search(str(name))))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _secrets_in_options(item, is_secret)
+    elif isinstance(value, bytes):
+        yield from _secrets_in_options(value.decode(errors="replace"), is_secret)
+    elif isinstance(value, str):
+        yield from [value] if is_secret else _secrets_in_url(value)

@@ -26,6 +26,16 @@ from asynclog.errors import AsynclogError, InvalidValueError
 ROOT_RUN = "."
 EVENT_FILE_MARK = "tfevents"
 
+# What a back end's error means, by the name of its class or a base. The last three are botocore's.
+_ERRNOS = {
+    "FileNotFoundError": errno.ENOENT,
+    "PermissionError": errno.EACCES,
+    "TypeError": errno.EINVAL,  # an unknown option
+    "NoCredentialsError": errno.EACCES,
+    "PartialCredentialsError": errno.EACCES,
+    "ParamValidationError": errno.EINVAL,
+}
+
 
 @dataclass(frozen=True)
 class StoredFile:
@@ -140,15 +150,15 @@ class RemoteStorage:
         self._url = url
         self._options = storage_options
         with self._errors_redacted(self.name):
-            self._filesystem, self._root = open_filesystem(url, storage_options)
+            self.filesystem, self._root = open_filesystem(url, storage_options)
 
     def list_files(self, containing: str = "") -> list[StoredFile]:
         with self._errors_redacted(self.name):
-            self._filesystem.invalidate_cache()
-            root = self._filesystem.info(self._root)
+            self.filesystem.invalidate_cache()
+            root = self.filesystem.info(self._root)
             if root["type"] != "directory":
                 return [StoredFile(self._root, self.name, "", root["size"] or 0)]
-            found = self._filesystem.find(self._root, detail=True)
+            found = self.filesystem.find(self._root, detail=True)
         files = []
         for path, details in found.items():
             relative = path.lstrip("/").removeprefix(self._root.strip("/")).lstrip("/")
@@ -156,10 +166,26 @@ class RemoteStorage:
                 files.append(self._file(path, relative, details))
         return files
 
+    def list_names(self) -> list[str]:
+        """What is directly in the folder. The folder may be missing, but not its bucket."""
+        with self._errors_redacted(self.name):
+            self.filesystem.invalidate_cache(self._root)
+            with contextlib.suppress(FileNotFoundError):
+                return [*map(posixpath.basename, self.filesystem.ls(self._root, detail=False))]
+        try:
+            if self._has_buckets():
+                with self._errors_redacted(self.name):
+                    self.filesystem.info(self._root.partition("/")[0])
+        except FileNotFoundError:
+            raise FileNotFoundError(errno.ENOENT, "the bucket does not exist", self.name) from None
+        except PermissionError:
+            pass  # keys may be good for one prefix only
+        return []
+
     def find(self, relative: str) -> StoredFile | None:
         path = posixpath.join(self._root, relative)
         with contextlib.suppress(FileNotFoundError), self._errors_redacted(self.name):
-            details = self._filesystem.info(path)
+            details = self.filesystem.info(path)
             if details["type"] != "directory":
                 return self._file(path, relative, details)
         return None
@@ -174,20 +200,28 @@ class RemoteStorage:
     def open(self, file: StoredFile) -> Iterator[Stream]:
         guard = partial(self._errors_redacted, file.name)
         with guard():
-            stream = self._filesystem.open(file.path, "rb")
+            stream = self.filesystem.open(file.path, "rb")
         with stream:
             yield _GuardedStream(file.name, stream, guard)
 
+    def read(self, relative: str) -> bytes | None:
+        with contextlib.suppress(FileNotFoundError), self._errors_redacted(self.name):
+            return bytes(self.filesystem.cat_file(posixpath.join(self._root, relative)))
+        return None
+
     def read_range(self, file: StoredFile, start: int, end: int) -> bytes:
         with self._errors_redacted(file.name):
-            return bytes(self._filesystem.cat_file(file.path, start=start, end=end))
+            return bytes(self.filesystem.cat_file(file.path, start=start, end=end))
 
     def upload(self, source: str, relative: str) -> None:
         path = posixpath.join(self._root, relative)
         with self._errors_redacted(self.name):
-            if not self._filesystem.async_impl:  # an object store would create a bucket
-                self._filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
-            self._filesystem.put_file(source, path)
+            if not self._has_buckets():  # it has no folders, and a typo would create a bucket
+                self.filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
+            self.filesystem.put_file(source, path)
+
+    def _has_buckets(self) -> bool:
+        return hasattr(self.filesystem, "split_path")  # as those of S3, GCS and Azure do
 
     def _file(self, path: str, relative: str, details: Mapping[str, Any]) -> StoredFile:
         name = f"{self.name.removesuffix('/')}/{relative}"
@@ -198,11 +232,12 @@ class RemoteStorage:
         """Each back end has its own exceptions, and they quote URLs and keys: none is chained."""
         try:
             yield
-        except FileNotFoundError:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name) from None
         except AsynclogError:
             raise
         except Exception as error:
-            reason = redact(f"{type(error).__name__}: {error}", self._url, self._options)
-            kind = PermissionError if isinstance(error, PermissionError) else OSError
-            raise kind(f"{name}: {reason}") from None
+            kinds = [kind.__name__ for kind in type(error).__mro__]
+            number = next((_ERRNOS[kind] for kind in kinds if kind in _ERRNOS), errno.EIO)
+            if number == errno.ENOENT:
+                raise FileNotFoundError(number, os.strerror(number), name) from None
+            reason = redact(f"{kinds[0]}: {error}", self._url, self._options)
+            raise OSError(number, f"{name}: {reason}") from None

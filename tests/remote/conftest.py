@@ -1,0 +1,18 @@
+import pytest
+
+from tests.remote.store import Store, StoreFileSystem
+
+
+@pytest.fixture(autouse=True)
+def spool(tmp_path, monkeypatch):
+    """The documented place of the spool, moved out of the real home."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache/asynclog/spool"
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    store = Store(tmp_path / "bucket")
+    monkeypatch.setattr(StoreFileSystem, "store", store)
+    yield store
+    store.gate.set()
