@@ -1,5 +1,7 @@
 """The TensorBoard writer for asyncio."""
 
+from asynclog._compat.summary_writer import SummaryWriter
+from asynclog._events.aggregator import Aggregator
 from asynclog._events.async_writer import AsyncEventWriter
 from asynclog._events.config import EventWriterConfig
 from asynclog._events.meta import EventMeta
@@ -30,6 +32,7 @@ from asynclog.errors import (
 )
 
 __all__ = [
+    "Aggregator",
     "AsyncEventWriter",
     "AsynclogError",
     "AsynclogWarning",
@@ -46,6 +49,7 @@ __all__ = [
     "QueueFullError",
     "ScalarLog",
     "ScalarSeries",
+    "SummaryWriter",
     "TruncatedDataError",
     "WriteError",
     "WriterClosedError",
