@@ -15,13 +15,13 @@ demo: $(call env,dev)
 	$(call python,dev) examples/demo.py $(DEMO_FLAGS)
 
 test: $(call env,dev)
-	$(call python,dev) -m pytest -q -n 3 --ignore tests/peers
+	$(call python,dev) -m pytest -q -n 3 --dist loadfile --ignore tests/peers
 
 test-all: test $(call env,peers tensorflow mxnet)
 	$(call python,peers) -m pytest -q tests/peers
 
 test-oldest: $(call env,dev oldest)
-	$(call python,oldest) -m pytest -q -n 3 --ignore tests/peers
+	$(call python,oldest) -m pytest -q -n 3 --dist loadfile --ignore tests/peers
 
 lint: $(call env,lint)
 	$(call python,lint) -m ruff check

@@ -114,9 +114,12 @@ class RecordQueue:
                 raise WriterClosedError(self.closed_because)
             if is_copied and not self.line and self._fits(cost):
                 self._append(record, cost)
-                if until_stored and new_waiter is not None:
+                if not until_stored:
+                    self._buffer()
+                elif new_waiter is not None:
                     return self._enlist(new_waiter())
-                self._buffer()
+                else:
+                    self._call_worker(0.0)
                 return None
             if new_waiter is None or self._config.on_full == "drop":
                 raise QueueFullError

@@ -25,7 +25,7 @@ class _StreamSink(Sink):
         super().__init__(f"the {type(stream).__name__} stream")
         if not callable(getattr(stream, "write", None)):
             raise InvalidValueError(f"{stream!r} is not a stream: it has no write method")
-        if isinstance(getattr(stream, "encoding", None), str):
+        if isinstance(stream, io.TextIOBase) or isinstance(getattr(stream, "encoding", 0), str):
             raise InvalidValueError(f"{self.name} takes text; open it in binary mode")
         self._stream = stream
         self._preamble = preamble

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import numbers
 from typing import Any
 
@@ -19,6 +20,9 @@ _NUMPY_FLOATS = ("torch.float16", "torch.float32", "torch.float64")
 def as_real_array(tag: str, value: object) -> Array:
     """Booleans, integers or floats, without a copy where the value allows it."""
     array = as_array(tag, value)
+    if array.dtype.kind == "O" and all(map(_is_real, array.flat)):  # decimals and huge integers
+        with contextlib.suppress(ArithmeticError, ValueError):
+            array = array.astype(np.float64)
     if array.dtype.kind not in "biuf":
         came = show(value) if array.ndim == 0 else f"an array of {array.dtype}"
         raise invalid(tag, f"expected real numbers, got {came}")
@@ -28,12 +32,9 @@ def as_real_array(tag: str, value: object) -> Array:
 def as_array(tag: str, value: object) -> Array:
     """The true values. Floats that NumPy lacks, such as bfloat16, widen to float32."""
     try:
-        array = _widen(value if type(value) is np.ndarray else _convert(value, 0))
-        if array.dtype.kind == "O" and all(map(_is_real, array.flat)):
-            return array.astype(np.float64)
+        return _widen(value if type(value) is np.ndarray else _convert(value, 0))
     except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
         raise invalid(tag, f"a {type(value).__name__} is not a usable array: {error}") from error
-    return array
 
 
 def is_torch_tensor(value: object) -> bool:

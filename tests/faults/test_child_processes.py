@@ -1,0 +1,111 @@
+import copy
+import pickle
+
+import pytest
+
+from asynclog import AsyncEventWriter, EventWriter
+from tests.support import programs
+from tests.support.logs import files_of, steps_of
+
+
+def sub_runs(run):
+    return [path for path in run.iterdir() if path.is_dir()]
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_child_writes_its_own_sub_run_and_nothing_of_the_parents(tmp_path, method):
+    source = f"""
+        import multiprocessing
+
+        def child(writer):
+            for step in range(50):
+                asyncio.run(writer.write_scalar("x", step, 1.0))
+
+        if __name__ == "__main__":
+            writer = AsyncEventWriter(logdir, auto_flush=False, flush_interval=3600)
+            writer.nowait.write_scalar("x", 100, 1.0)
+            process = multiprocessing.get_context({method!r}).Process(target=child, args=[writer])
+            process.start()
+            process.join()
+            writer.nowait.write_scalar("x", 101, 1.0)
+            sys.exit(process.exitcode)
+    """
+    run = tmp_path / "run"
+    programs.run(tmp_path, source, run)
+    assert steps_of(run) == [100, 101]
+    assert [steps_of(child) for child in sub_runs(run)] == [list(range(50))]
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_the_tasks_of_a_pool_worker_share_one_file(tmp_path, method):
+    source = f"""
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+
+        def task(writer, step):
+            writer.write_scalar("x", step, 1.0)
+
+        if __name__ == "__main__":
+            writer = EventWriter(logdir, auto_flush=False, flush_interval=3600)
+            with ProcessPoolExecutor(1, multiprocessing.get_context({method!r})) as pool:
+                list(pool.map(task, [writer] * 5, range(5)))
+    """
+    run = tmp_path / "run"
+    programs.run(tmp_path, source, run)
+    (child,) = sub_runs(run)
+    assert (len(files_of(child)), steps_of(child)) == (1, [0, 1, 2, 3, 4])
+
+
+def test_forking_while_other_threads_write_never_deadlocks(tmp_path):
+    source = """
+        import itertools, threading
+        writer = EventWriter(logdir)
+
+        def busy(tag):
+            for step in itertools.count():
+                writer.write_histogram(tag, step, [1.0, 2.0])
+
+        for tag in "ab":
+            threading.Thread(target=busy, args=[tag], daemon=True).start()
+        for step in range(20):
+            if not os.fork():
+                writer.write_scalar("child", step, 1.0)
+                os._exit(0)
+            assert os.wait()[1] == 0
+    """
+    run = tmp_path / "run"
+    programs.run(tmp_path, source, run)
+    assert sorted(steps_of(child) for child in sub_runs(run)) == [[step] for step in range(20)]
+    assert steps_of(run, "child") == []
+
+
+@pytest.mark.parametrize("make", ["create(logdir", "from_writer(open(logdir, 'wb')"])
+def test_one_file_or_stream_stays_the_parents(tmp_path, make):
+    source = f"""
+        writer = EventWriter.{make}, auto_flush=False, flush_interval=3600)
+        writer.write_scalar("x", 1, 1.0)
+        if not os.fork():
+            try:
+                writer.write_scalar("x", 2, 1.0)
+            except WriterClosedError as error:
+                print(error)
+            writer.close()
+            sys.exit()
+        assert os.wait()[1] == 0
+        writer.write_scalar("x", 3, 1.0)
+    """
+    output, _ = programs.run(tmp_path, source, tmp_path / "tfevents")
+    assert "belongs to the parent process" in output
+    assert steps_of(tmp_path) == [1, 3]
+
+
+def test_one_file_cannot_be_pickled(tmp_path):
+    with EventWriter.create(tmp_path / "log") as writer, pytest.raises(TypeError, match="share"):
+        pickle.dumps(writer)
+
+
+async def test_a_copy_in_the_same_process_shares_the_file(tmp_path):
+    async with AsyncEventWriter(tmp_path) as writer:
+        await copy.deepcopy(writer).write_scalar("x", 0, 1.0)
+        await writer.write_scalar("x", 1, 1.0)
+    assert (list(tmp_path.iterdir()), steps_of(tmp_path)) == ([writer.path], [0, 1])

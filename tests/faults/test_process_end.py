@@ -1,0 +1,207 @@
+"""However a process ends, what it was promised is on disk."""
+
+import gc
+import os
+import random
+import signal
+import threading
+
+import pytest
+
+from asynclog import AsyncEventWriter, EventWriter
+from tests.support import programs
+from tests.support.logs import steps_of
+from tests.support.waiting import until
+
+FIFTY = list(range(50))
+NEVER = {"auto_flush": False, "flush_interval": 3600}
+
+
+def test_every_awaited_write_survives_kill_9(tmp_path):
+    # One interpreter forks the victims, which makes many rounds cheap.
+    source = """
+        import numpy as np
+
+        async def log(writer, tag):
+            for step in range(10**6):
+                if tag == "big":
+                    await writer.write_tensor(tag, step, np.zeros(20_000))
+                else:
+                    await writer.write_scalar(tag, step, step)
+                os.write(1, f"{os.getpid()} {tag} {step}\\n".encode())
+
+        async def main(writer):
+            await asyncio.gather(*(log(writer, tag) for tag in ("a", "b", "big")))
+
+        for run in sys.stdin:
+            if not os.fork():
+                asyncio.run(main(AsyncEventWriter(os.path.join(logdir, run.strip()))))
+            os.write(1, f"ended {os.wait()[1]}\\n".encode())
+    """
+    rng = random.Random(0)
+    with programs.start(tmp_path, source, tmp_path) as parent:
+        for run in map(str, range(25)):
+            print(run, file=parent.stdin, flush=True)
+            awaited, countdown = {}, rng.randrange(1, 100)
+            while (line := parent.stdout.readline().split())[0] != "ended":
+                awaited[line[1]] = int(line[2])
+                if (countdown := countdown - 1) == 0:
+                    os.kill(int(line[0]), signal.SIGKILL)
+            assert int(line[1]) == signal.SIGKILL
+            for tag, last in awaited.items():
+                found = steps_of(tmp_path / run, tag)
+                assert found in (list(range(last + 1)), list(range(last + 2)))
+
+
+FILL = """
+import signal
+handlers = [signal.getsignal(number) for number in signal.Signals]
+writer = AsyncEventWriter(logdir, auto_flush=False, flush_interval=3600)
+
+async def fill():
+    for step in range(49):
+        await writer.write_scalar("x", step, 1.0)
+    await writer.write_histogram("h", 49, [1, 2])
+
+asyncio.run(fill())
+assert handlers == [signal.getsignal(number) for number in signal.Signals]
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [("", 0), ("sys.exit(3)", 3), ("raise ValueError", 1), ("del writer", 0)],
+)
+def test_everything_is_written_without_close(tmp_path, ending, status):
+    _, errors = programs.run(tmp_path, FILL + ending, tmp_path, status)
+    assert steps_of(tmp_path) == FIFTY
+    assert "Warning" not in errors
+
+
+def test_ctrl_c_in_a_tight_loop_loses_nothing(tmp_path):
+    source = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        writer = EventWriter(logdir, auto_flush=False, flush_interval=3600)
+        try:
+            for step in range(10**8):
+                writer.write_scalar("x", step, 1.0)
+                if step == 1000:
+                    print("running", flush=True)
+        finally:
+            print(step)
+    """
+    with programs.start(tmp_path, source, tmp_path) as process:
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        interrupted_at = int(process.stdout.readline())
+    assert process.returncode == -signal.SIGINT
+    assert steps_of(tmp_path) in (list(range(interrupted_at)), list(range(interrupted_at + 1)))
+
+
+def test_a_signal_handler_may_write_and_close(tmp_path):
+    source = """
+        import signal
+        writer = EventWriter(logdir, auto_flush=False)
+
+        def finish(*_):
+            writer.write_scalar("last", 7, 1.0)
+            writer.close()
+            os._exit(0)
+
+        signal.signal(signal.SIGALRM, finish)
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        for step in range(10**8):
+            writer.write_scalar("x", step, 1.0)
+    """
+    programs.run(tmp_path, source, tmp_path)
+    assert steps_of(tmp_path, "last") == [7]
+
+
+def test_an_exit_handler_that_runs_after_ours_may_still_write(tmp_path):
+    source = """
+        import atexit
+        writer = EventWriter(logdir, auto_flush=False, flush_interval=3600)
+        atexit.unregister(sys.modules["asynclog._records.lifecycle"]._at_exit)
+        atexit.register(lambda: [writer.nowait.write_scalar("x", step, 1) for step in range(50)])
+        atexit.register(sys.modules["asynclog._records.lifecycle"]._at_exit)
+    """
+    programs.run(tmp_path, source, tmp_path)
+    assert steps_of(tmp_path) == FIFTY
+
+
+def test_a_thread_that_outlives_the_main_thread_loses_nothing(tmp_path):
+    source = """
+        import threading
+        writer = EventWriter(logdir, auto_flush=False, flush_interval=3600)
+
+        def later():
+            threading.main_thread().join()
+            for step in range(50):
+                writer.write_scalar("x", step, 1.0)
+
+        threading.Thread(target=later).start()
+    """
+    programs.run(tmp_path, source, tmp_path)
+    assert steps_of(tmp_path) == FIFTY
+
+
+def test_exit_gives_up_on_a_stalled_disk_and_says_what_it_lost(tmp_path, stalled):
+    source = """
+        writer = EventWriter.create(logdir, auto_flush=False, close_timeout=0.2)
+        for step in range(3):
+            writer.write_tensor("x", step, [0.0] * 100_000)
+    """
+    _, errors = programs.run(tmp_path, source, stalled.path)
+    assert "no progress for 0.2 s; 3 events were lost" in errors
+
+
+def test_exit_does_not_wait_for_a_stream_whose_loop_is_gone(tmp_path):
+    source = """
+        import aiofiles
+
+        async def main():
+            file = await aiofiles.open(logdir, "wb")
+            writer = AsyncEventWriter.from_writer(
+                file, auto_flush=False, flush_interval=3600, close_timeout=3600
+            )
+            await writer.write_scalar("x", 0, 1.0)
+            return writer
+
+        writer = asyncio.new_event_loop().run_until_complete(main())
+    """
+    _, errors = programs.run(tmp_path, source, tmp_path / "log")
+    assert "event loop has ended; 1 event was lost" in errors
+
+
+def test_a_forgotten_writer_drains_and_ends_its_thread(tmp_path):
+    others = set(threading.enumerate())
+    nowait = AsyncEventWriter(tmp_path, **NEVER).nowait
+    gc.collect()  # `nowait` alone keeps the log open
+    for step in FIFTY:
+        nowait.write_histogram("x", step, [1.0])
+    (thread,) = set(threading.enumerate()) - others
+    del nowait
+    gc.collect()
+    thread.join()
+    assert steps_of(tmp_path) == FIFTY
+
+
+async def test_buffered_records_arrive_while_the_loop_is_stuck(tmp_path):
+    async with AsyncEventWriter(tmp_path, auto_flush=False, flush_interval=0.05) as writer:
+        for step in range(2):
+            await writer.write_scalar("x", step, 1.0)
+            while writer.stats().pending:  # pure computation: the loop never runs
+                pass
+            assert steps_of(tmp_path) == list(range(step + 1))
+
+
+def test_buffered_records_wait_for_their_interval_or_a_flush(tmp_path):
+    with EventWriter(tmp_path / "slow", **NEVER) as slow:
+        slow.write_scalar("x", 0, 1.0)
+        with EventWriter(tmp_path / "quick", auto_flush=False, flush_interval=0.05) as quick:
+            quick.write_scalar("x", 0, 1.0)
+            until(lambda: steps_of(tmp_path / "quick"))
+        assert (slow.stats().pending, steps_of(tmp_path / "slow")) == (1, [])
+        slow.flush()
+        assert steps_of(tmp_path / "slow") == [0]
