@@ -34,6 +34,9 @@ _MAX_SPRITE_SIDE = 8192
 # The Projector's TSV has no escapes, and it skips blank lines, which shifts all later labels.
 _SEPARATORS = re.compile(r"\r\n|[\t\n\r]")
 _BLANK = "(blank)"
+# The Projector puts an embedding's name into URLs without escaping it.
+_URL_SYNTAX = re.compile(r"[\x00-\x1f&#+]|%(?=[0-9a-fA-F]{2})")
+_CONTROL_PICTURES, _FULL_WIDTH_FORMS = 0x2400, 0xFEE0  # their distances from ASCII
 
 
 def draft(
@@ -83,7 +86,8 @@ def _encode(
         note(tag, "size", f"the Projector shows only the first {_SHOWN_POINTS:,} points")
     folder = f"{step:05d}/{folder_name(tag.replace('%', '%25'))}"
     entry = ProjectorConfig.Embedding(
-        tensor_name=f"{tag}:{step:05d}", tensor_path=f"{folder}/tensors.tsv"
+        tensor_name=f"{_URL_SYNTAX.sub(_look_alike, tag)}:{step:05d}",
+        tensor_path=f"{folder}/tensors.tsv",
     )
     files = {entry.tensor_path: _vectors_file(note, tag, vectors)}
     if labels is not None:
@@ -96,6 +100,10 @@ def _encode(
         entry.sprite.single_image_dim[:] = thumbnails.shape[2], thumbnails.shape[1]
         files[entry.sprite.image_path] = b"".join(png.encode(batches.tile(thumbnails, side, side)))
     return partial(_save, note, tag, entry, files)
+
+
+def _look_alike(match: re.Match[str]) -> str:
+    return chr(ord(match[0]) + (_CONTROL_PICTURES if match[0] < " " else _FULL_WIDTH_FORMS))
 
 
 def _vectors_file(note: Note, tag: str, vectors: Array) -> bytes:

@@ -6,11 +6,12 @@ import argparse
 import dataclasses
 import enum
 import math
-import numbers
 import os
 import time
 import types
 from collections.abc import Iterable, Mapping, Set
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -104,11 +105,13 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
 
 def _plain(value: Any) -> Plain:
     value = _without_arrays(value)
+    if isinstance(value, Decimal | Fraction):
+        value = float(value)
     if isinstance(value, bool):
         return value
-    if isinstance(value, numbers.Real) and not isinstance(value, enum.Enum):
-        limit = _EXACT_INTEGERS if isinstance(value, numbers.Rational) else math.inf
-        if value < limit and -value < limit:  # TensorBoard drops NaN and infinity
+    if isinstance(value, int | float) and not isinstance(value, enum.Enum):
+        limit = _EXACT_INTEGERS if isinstance(value, int) else math.inf
+        if abs(value) < limit:  # TensorBoard drops NaN and infinity
             return float(value)
     return _encodable(_text(value))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from asynclog._summaries import wire
-from asynclog._summaries.draft import Draft, check_tag, show
+from asynclog._summaries.draft import Draft, Note, check_tag, show
 from asynclog._summaries.plugin import plugin_value
 from asynclog.errors import InvalidValueError
 from asynclog.proto.plugins_pb2 import Layout
@@ -26,8 +26,7 @@ def draft(layout: Any) -> Draft:
         category = message.category.add(title=name)
         for title, chart in titled(charts, f"the category {show(name)}"):
             category.chart.append(_chart(title, chart))
-    value = plugin_value(KIND, TAG, np.array(message.SerializeToString(), object))
-    return Draft(KIND, (TAG,), lambda _, body: body, (wire.summary_of(value),))
+    return Draft(KIND, (TAG,), _encode, (message,))
 
 
 def titled(level: Any, what: str) -> Iterable[tuple[str, Any]]:
@@ -61,3 +60,12 @@ def _pattern(line: Any) -> str:
     if isinstance(line, re.Pattern) and line.flags == re.UNICODE:
         return check_tag(line.pattern or ".")
     raise InvalidValueError(f"{show(line)} is neither a tag nor a text pattern without flags")
+
+
+def _encode(note: Note, layout: Layout) -> wire.Parts:
+    for chart in (chart for category in layout.category for chart in category.chart):
+        # The dashboard names a line "tag (run)", and takes the run from the first parenthesis on.
+        if any(r"\(" in pattern for pattern in chart.multiline.tag):
+            problem = "TensorBoard cannot draw a line whose tag holds a parenthesis"
+            note(TAG, chart.title, f"the chart {show(chart.title)}: {problem}")
+    return wire.summary_of(plugin_value(KIND, TAG, np.array(layout.SerializeToString(), object)))

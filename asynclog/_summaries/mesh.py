@@ -30,8 +30,9 @@ def draft(tag: str, vertices: Any, faces: Any, colors: Any, config: Any) -> Draf
         parts[_FACE] = _spread(tag, "faces", triangles, (len(points), triangles.shape[1], 3))
     if colors is not None:
         colors = as_real_array(tag, colors)
-        rgb = colors[..., :3] if colors.shape[-1:] == (4,) else colors
-        parts[_COLOR] = _spread(tag, "colors", rgb, points.shape)
+        if colors.shape[-1:] not in ((3,), (4,)):
+            raise invalid(tag, f"colors are RGB or RGBA, not of the shape {colors.shape}")
+        parts[_COLOR] = _spread(tag, "colors", colors[..., :3], points.shape)
     check_size(tag, sum(4 * part.size for part in parts.values()))
     tags = tuple(_part_tag(tag, content) for content in parts)
     inputs = tag, _as_json(tag, config), tuple(parts), *parts.values()

@@ -21,6 +21,7 @@ KIND = "text"
 # TensorBoard serves all the steps of a tag in one reply of at most 256 MiB.
 MAX_CHARACTERS = 2**26
 
+_SHORT_CELL = 24  # any float64 fits
 _COLLAPSING_SPACE = re.compile(r"(?<![^ \n]) ")  # at the start of a line, or after another
 _ELEMENT = re.compile(r"</?(?:p|pre|code|strong)>")
 _UNESCAPES = {
@@ -62,19 +63,37 @@ def _check_length(tag: str, characters: int) -> None:
 
 def _encode_text(note: Note, tag: str, text: str, markdown: bool) -> wire.Parts:
     if not markdown:
-        escaped = html.escape(text, quote=False).replace("\t", "&#9;")
-        text = f"<pre><code>{escaped}</code></pre>"
+        text = f"<pre><code>{_rigid(text)}</code></pre>"
     return _event(tag, _utf8(text), as_typed=not markdown)
 
 
 def _encode_table(note: Note, tag: str, grid: cells.Grid) -> wire.Parts | None:
-    rows = [[_utf8(f"<p>{_flowing(cell)}</p>") for cell in row] for row in grid.rows]
+    # The dashboard breaks lines anywhere, so a column of long text would squeeze a column of
+    # numbers down to one digit a line. Short columns and headings are therefore made rigid.
+    are_short = [all(map(_is_short, column)) for column in zip(*grid.rows, strict=True)]
+    rows = [list(map(_cell, row, are_short)) for row in grid.rows]
     if grid.header is not None:
-        rows.insert(0, [_utf8(f"<p><strong>{_flowing(name)}</strong></p>") for name in grid.header])
+        rows.insert(0, [_cell(name, _is_short(name), bold=True) for name in grid.header])
     if not (rows and rows[0]):
         note(tag, "empty", "a table without cells was skipped")
         return None
     return _event(tag, rows, as_typed=True)
+
+
+def _is_short(text: str) -> bool:
+    return len(text) <= _SHORT_CELL and "\n" not in text
+
+
+def _cell(text: str, is_short: bool, *, bold: bool = False) -> bytes:
+    element, content = ("pre", _rigid(text)) if is_short else ("p", _flowing(text))
+    if bold:
+        content = f"<strong>{content}</strong>"
+    return _utf8(f"<{element}>{content}</{element}>")
+
+
+def _rigid(text: str) -> str:
+    """The content of a `pre` element. Markdown would turn a plain tab into spaces."""
+    return html.escape(text, quote=False).replace("\t", "&#9;")
 
 
 def _flowing(text: str) -> str:

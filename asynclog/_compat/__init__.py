@@ -1,0 +1,1 @@
+"""`SummaryWriter`: PyTorch's interface on top of `EventWriter`."""

@@ -1,0 +1,159 @@
+"""One run of a `SummaryWriter`, and the leniency that scripts written for PyTorch rely on.
+
+Where `EventWriter` raises for bad input, this warns, and writes what can still be written.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import re
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from asynclog._events.config import EventWriterConfig
+from asynclog._events.log import EventLog
+from asynclog._events.meta import Step, as_seconds, as_step, resolve
+from asynclog._events.naming import Naming
+from asynclog._events.sync_writer import EventWriter
+from asynclog._framing.urls import is_url
+from asynclog._records.notices import Notices
+from asynclog._summaries.draft import Draft, show
+from asynclog._summaries.messages import as_message
+from asynclog.errors import InvalidValueError, WriterClosedError
+from asynclog.proto import Event, Summary
+
+# Makes one call on the writer, under the tag and at the step that it is given.
+Write = Callable[[EventWriter, str, Step], None]
+
+# Threads that find a writer closed must agree on its successor: a run has one live file.
+_reopening = threading.Lock()
+
+
+class FileWriter:
+    """Also what frameworks get as `writer.file_writer`, to hand over ready-made messages."""
+
+    def __init__(self, log_dir: str, naming: Naming, config: EventWriterConfig) -> None:
+        self._log_dir = log_dir
+        self._naming = naming
+        self._config = dataclasses.replace(config, purge_step=None)  # only the first file purges
+        self._notices = Notices()
+        self.events = EventWriter._on(EventLog.in_directory(log_dir, naming, config))
+
+    def create_file(self) -> None:
+        """Scripts count on the directory from the start, and TensorBoard lists the run at once."""
+        if self._config.enabled and not is_url(self._log_dir):
+            os.makedirs(self._log_dir, exist_ok=True)
+            log = self.events._handle
+            log.start_blocking(log.pipeline.sink.open)
+
+    def get_logdir(self) -> str:
+        return self._log_dir
+
+    def add_event(self, event: Any, step: Any = None, walltime: Any = None) -> None:
+        def write(events: EventWriter, _: str, when: Step) -> None:
+            stamped = as_message(Event, event)
+            number, stamped.wall_time = resolve(when)
+            if step is not None:
+                stamped.step = number
+            events.write_event(stamped)
+
+        self.write("event", None, step, walltime, write)
+
+    def add_summary(self, summary: Any, global_step: Any = None, walltime: Any = None) -> None:
+        def write(events: EventWriter, _: str, when: Step) -> None:
+            step, wall_time = resolve(when)
+            values = as_message(Summary, summary)
+            events.write_event(Event(wall_time=wall_time, step=step, summary=values))
+
+        self.write("summary", None, global_step, walltime, write)
+
+    def flush(self) -> None:
+        self.events.flush()
+
+    def close(self) -> None:
+        self.events.close()
+
+    def reopen(self) -> None:
+        events = self.events
+        if events._handle.pipeline.queue.closed_because is None:
+            return
+        events.close()  # another thread may still be closing it, and its file has to come first
+        with _reopening:
+            if self.events is events:
+                log = EventLog.in_directory(self._log_dir, self._naming, self._config)
+                self.events = EventWriter._on(log)
+
+    def write_draft(
+        self, kind: str, tag: Any, step: Any, walltime: Any, make_draft: Callable[[str], Draft]
+    ) -> None:
+        def write(events: EventWriter, tag: str, when: Step) -> None:
+            events._write_draft(tag, when, lambda: make_draft(tag))
+
+        self.write(kind, tag, step, walltime, write)
+
+    def write(self, kind: str, tag: Any, step: Any, walltime: Any, write: Write) -> None:
+        """`tag` is None for the kinds that have none."""
+        if not self._config.enabled:
+            return
+        try:
+            self._write_somewhere(kind, tag, self._when(step, walltime), write)
+        except InvalidValueError as error:
+            self.warn(tag, f"{error}; this {kind} was not written")
+
+    def warn(self, tag: Any, message: str) -> None:
+        """Once for each tag and cause, whatever the numbers in the message."""
+        self._notices.add((show(tag), re.sub(r"[-+.\d]+", "", message)), message)
+        self._notices.say()
+
+    def _write_somewhere(self, kind: str, tag: Any, when: Step, write: Write) -> None:
+        try:
+            self._write_open(tag, when, write)
+        except InvalidValueError as error:
+            if not isinstance(tag, str):
+                raise
+            # The tag may be all that is wrong: it holds another kind, or it is empty.
+            spare = f"{tag}/{kind}" if tag else kind
+            try:
+                self._write_open(spare, when, write)
+            except InvalidValueError:
+                raise error from None
+            self.warn(tag, f"{error}; this {kind} was written under {show(spare)}")
+
+    def _write_open(self, tag: Any, when: Step, write: Write) -> None:
+        while True:
+            self.reopen()
+            try:
+                return write(self.events, tag, when)
+            except WriterClosedError:
+                pass  # by another thread, just now
+
+    def _when(self, step: Any, walltime: Any) -> Step:
+        number = 0 if step is None else self._whole(step)
+        return number if walltime is None else (number, self._seconds(walltime))
+
+    def _whole(self, step: Any) -> int:
+        try:
+            number = int(step.item() if hasattr(step, "item") else step)
+        except (OverflowError, RuntimeError, TypeError, ValueError):
+            raise InvalidValueError(f"global_step is a whole number, not {show(step)}") from None
+        if not isinstance(step, str) and number != step:
+            self.warn(None, f"global_step {show(step)} is not whole, and was cut to {number}")
+        return as_step(number)
+
+    def _seconds(self, walltime: Any) -> float | None:
+        if getattr(walltime, "shape", None) == ():
+            walltime = walltime.item()
+        try:
+            return as_seconds(walltime)
+        except InvalidValueError as error:
+            problem = str(error)
+        for per_second in (1e3, 1e6):
+            with contextlib.suppress(InvalidValueError, OverflowError, TypeError):
+                seconds = as_seconds(walltime / per_second)
+                self.warn(None, f"{problem}; it was converted")
+                return seconds
+        self.warn(None, f"{problem}; the present time was written instead")
+        return None

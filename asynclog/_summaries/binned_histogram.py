@@ -1,0 +1,86 @@
+"""Histograms whose buckets the caller chooses, in the ways that `numpy.histogram` takes."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from asynclog._summaries import histogram, wire
+from asynclog._summaries.arrays import Array, as_real_array
+from asynclog._summaries.draft import Draft, Note, check_tag, invalid, show
+from asynclog.proto import HistogramProto, Summary
+
+MAX_BINS = 1_000_000
+
+_RULES = ("auto", "doane", "fd", "rice", "scott", "sqrt", "stone", "sturges")
+# bins="tensorflow": from 1e-12 up to 1e20 in steps of a tenth, on both sides of zero.
+_RUNGS = np.cumprod([1e-12] + 773 * [1.1])
+_LADDER = np.concatenate(([-np.inf], -_RUNGS[::-1], [0], _RUNGS, [np.inf]))
+
+
+def draft(tag: str, values: Any, bins: Any, max_bins: Any) -> Draft:
+    tag = check_tag(tag)
+    if not (max_bins is None or (isinstance(max_bins, numbers.Integral) and int(max_bins) > 0)):
+        raise invalid(tag, f"max_bins={show(max_bins)}; use a whole number above 0")
+    inputs = tag, as_real_array(tag, values), _check_bins(tag, bins), max_bins
+    return Draft(histogram.KIND, (tag,), _encode, inputs)
+
+
+def _check_bins(tag: str, bins: Any) -> str | int | Array:
+    if isinstance(bins, str):
+        if bins == "tensorflow" or bins in _RULES:
+            return bins
+    elif (edges := as_real_array(tag, bins)).ndim == 0:
+        if edges.dtype.kind in "iu" and 1 <= edges.item() <= MAX_BINS:
+            return int(edges)
+    elif edges.ndim == 1 and 1 < len(edges) <= MAX_BINS + 1 and (edges[1:] >= edges[:-1]).all():
+        return edges
+    raise invalid(
+        tag,
+        f"bins={show(bins)}; use a count up to {MAX_BINS:,}, ascending edges, "
+        f"or one of tensorflow, {', '.join(_RULES)}",
+    )
+
+
+def _encode(
+    note: Note, tag: str, array: Array, bins: Any, max_bins: int | None
+) -> wire.Parts | None:
+    values = array[np.isfinite(array)].astype(np.float64)
+    if not len(values):
+        note(tag, "empty", "a histogram without finite values was skipped")
+        return None
+    if left_out := array.size - len(values):
+        note(tag, "non-finite", f"{left_out} NaN or infinite values were left out of a histogram")
+    counts, edges = _count(values, bins, max_bins)
+    filled = np.flatnonzero(counts)
+    if not len(filled):
+        note(tag, "empty", "a histogram with no value inside its bins was skipped")
+        return None
+    low, high = values.min(), values.max()
+    # A bucket stores only its right edge, so an empty one in front marks where the first begins.
+    limits = np.nan_to_num(edges[filled[0] : filled[-1] + 2], neginf=low, posinf=high)
+    with np.errstate(over="ignore", invalid="ignore"):
+        total, squares = np.nan_to_num([values.sum(), np.einsum("i,i->", values, values)])
+    message = HistogramProto(
+        min=low,
+        max=high,
+        num=len(values),
+        sum=total,
+        sum_squares=squares,
+        bucket_limit=limits.tolist(),
+        bucket=[0, *counts[filled[0] : filled[-1] + 1].tolist()],
+    )
+    return wire.summary_of(Summary.Value(tag=tag, histo=message))
+
+
+def _count(values: Array, bins: Any, max_bins: int | None) -> tuple[Array, Array]:
+    is_ladder = isinstance(bins, str) and bins == "tensorflow"
+    if is_ladder:
+        bins = _LADDER if np.abs(values).max() > _RUNGS[-1] else _LADDER[1:-1]
+    counts, edges = np.histogram(values, bins)
+    if max_bins is not None and len(counts) > max_bins:
+        starts = np.arange(0, len(counts), len(counts) // max_bins)
+        counts, edges = np.add.reduceat(counts, starts), np.append(edges[starts], edges[-1])
+    return counts, edges.astype(np.float64)

@@ -1,0 +1,51 @@
+"""Scalars in the rarer forms: as a tensor, or with a display name and a description."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from asynclog._summaries import scalar, wire
+from asynclog._summaries.arrays import as_real_array
+from asynclog._summaries.draft import Draft, Note, check_tag, invalid
+from asynclog._summaries.tensor_proto import to_proto
+from asynclog.proto import Summary, SummaryMetadata
+from asynclog.proto.summary_pb2 import DATA_CLASS_SCALAR
+
+
+def draft(
+    tag: str, value: Any, tensor_dtype: str | None, display_name: str, description: str
+) -> Draft:
+    """Without `tensor_dtype`, the number is stored as usual."""
+    tag = check_tag(tag)
+    array = as_real_array(tag, value)
+    if array.size != 1:
+        raise invalid(tag, f"a scalar is one number, not an array of shape {array.shape}")
+    inputs = tag, float(array.item()), tensor_dtype, str(display_name), str(description)
+    return Draft(scalar.KIND, (tag,), _encode, inputs)
+
+
+def _encode(
+    note: Note, tag: str, number: float, dtype: str | None, display_name: str, description: str
+) -> wire.Parts:
+    metadata = SummaryMetadata(
+        plugin_data={"plugin_name": scalar.KIND},
+        data_class=DATA_CLASS_SCALAR,
+        display_name=display_name,
+        summary_description=description,
+    )
+    value = Summary.Value(tag=tag, metadata=metadata)
+    if dtype == "float64":
+        note(
+            tag,
+            "float64",
+            "TensorBoard shows a double-precision scalar only with --load_fast=false",
+        )
+    else:
+        number = scalar.as_float32(note, tag, number)
+    if dtype is None:
+        value.simple_value = number
+    else:
+        value.tensor.CopyFrom(to_proto(np.array(number, dtype)))
+    return wire.summary_of(value)
