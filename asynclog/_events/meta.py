@@ -41,7 +41,8 @@ def resolve(step: Any) -> tuple[int, float]:
 
 def as_step(step: Any, name: str = "the step") -> int:
     try:
-        number = operator.index(step)
+        # A TensorFlow variable, the usual step there, has no `__index__`.
+        number = operator.index(step.numpy() if hasattr(step, "read_value") else step)
     except TypeError:
         order = "; the arguments are (tag, step, value)" if name == "the step" else ""
         raise InvalidValueError(f"{name} is an integer, not {show(step)}{order}") from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from asynclog._events.config import EventWriterConfig, EventWriterSettings
@@ -17,7 +18,8 @@ from asynclog._records.queue import Record, WriterStats
 from asynclog._records.stream_sink import BlockingStreamSink
 
 if TYPE_CHECKING:
-    from typing_extensions import Self, Unpack
+    from time import monotonic
+from typing_extensions import Self, Unpack
 
 
 class _PlainMethods(WriteMethods[None]):
@@ -31,6 +33,8 @@ class _PlainMethods(WriteMethods[None]):
             pipeline = log.pipeline
             if pipeline.notices.unsaid or not pipeline.queue.offer(payload):
                 log.put_blocking(payload, wait=self._waits)
+            elif monotonic() > log.turn_ends_at:
+                log.give_way_to_worker()
 
     def _write(self, make_record: Callable[[], Record | None]) -> None:
         log = self._handle

@@ -9,6 +9,8 @@ from crc32c import crc32c
 from numpy.typing import NDArray
 
 _MASK_DELTA = 0xA282EAD8
+# On more items NumPy lets go of the interpreter lock, and a busy program is slow to give it back.
+_BLOCK = 500
 
 
 def masked_crc(data: bytes | bytearray | memoryview) -> int:
@@ -21,4 +23,7 @@ def mask(crcs: NDArray[np.uint32]) -> NDArray[np.uint32]:
 
 
 def masked_crcs(items: Sequence[bytes]) -> NDArray[np.uint32]:
-    return mask(np.fromiter(map(crc32c, items), np.uint32, len(items)))
+    crcs = np.fromiter(map(crc32c, items), np.uint32, len(items))
+    for start in range(0, len(crcs), _BLOCK):
+        crcs[start : start + _BLOCK] = mask(crcs[start : start + _BLOCK])
+    return crcs

@@ -15,9 +15,12 @@ from asynclog._records.pipeline import Pipeline
 from asynclog._records.queue import Record
 from asynclog._records.sink import Sink
 from asynclog._records.waiter import Action, Waiter, for_task
+from asynclog._records.worker import Worker
 
 # Buffered writes never need to suspend, so a loop of them gives way to other tasks this often.
 _TURN_SECONDS = 0.001
+
+Loop = asyncio.AbstractEventLoop
 
 
 class RecordHandle:
@@ -26,6 +29,7 @@ class RecordHandle:
     def __init__(self, sink: Sink, codec: Codec, config: WriterConfig) -> None:
         self.pipeline = Pipeline(sink, codec, config)
         self.turn_ends_at = 0.0
+        self._watching_loops: weakref.WeakSet[Loop] = weakref.WeakSet()
         weakref.finalize(self, self.pipeline.close).atexit = False
 
     @contextlib.contextmanager
@@ -51,6 +55,12 @@ class RecordHandle:
             pipeline.notices.say()
 
     async def give_way(self) -> None:
+        worker, loop = self.pipeline.worker, asyncio.get_running_loop()
+        if loop in self._watching_loops:
+            worker.let_run()
+        else:
+            self._watching_loops.add(loop)
+            _watch_over(worker, self._watching_loops, self.pipeline.config.flush_interval / 8)
         await asyncio.sleep(0)
         self.turn_ends_at = monotonic() + _TURN_SECONDS
 
@@ -91,6 +101,12 @@ class RecordHandle:
             pipeline.drain_for_exit(monotonic())
         else:
             self._block(pipeline.put(record, Waiter if wait else None))
+            if not pipeline.config.auto_flush and monotonic() > self.turn_ends_at:
+                self.give_way_to_worker()
+
+    def give_way_to_worker(self) -> None:
+        self.pipeline.worker.let_run()
+        self.turn_ends_at = monotonic() + _TURN_SECONDS
 
     def request_blocking(self, action: Action | None) -> None:
         self._block(self.pipeline.request(Waiter, action))
@@ -110,3 +126,13 @@ class RecordHandle:
             self.pipeline.block(waiter, since)
             self.pipeline.conclude(waiter)
         self.pipeline.notices.say()
+
+
+def _watch_over(worker: Worker, watched: weakref.WeakSet[Loop], period: float) -> None:
+    """While records are pending, let the worker run now and then, even if no write comes by."""
+    loop = asyncio.get_running_loop()
+    if worker.queue.is_empty():
+        watched.discard(loop)
+    else:
+        worker.let_run()
+        loop.call_later(period, _watch_over, worker, watched, period)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
 from queue import Empty, SimpleQueue
-from time import monotonic
+from time import monotonic, sleep
 
 from asynclog._framing.codec import Codec
 from asynclog._records import lookahead
@@ -26,6 +26,7 @@ from asynclog._records.waiter import Waiter, wake
 RETRY_SECONDS = 0.25
 # Records that are ready wait no longer than this for later ones to be encoded.
 _GATHER_SECONDS = 0.01
+_HANDOVER_SECONDS = 2e-5
 
 
 class Worker:
@@ -52,6 +53,7 @@ class Worker:
         self._framed: list[bytes] = []  # the first of them, which `_chunk` holds
         self._chunk = b""
         self._attending: Iterable[Waiter] = ()
+        self._is_at_work = False
         self._progress_at = 0.0
         self._retry_at = self._fsync_at = self._closing_since = math.inf
 
@@ -74,6 +76,15 @@ class Worker:
             self._attempt()
         else:
             self.thread = thread
+
+    def let_run(self) -> None:
+        """Hand over the interpreter lock, if the worker may be waiting for it.
+
+        A loop that never idles lets go of the lock only for an instant at each turn. CPython
+        takes that as fair play, and a waiting thread can lose the race for seconds.
+        """
+        if self._is_at_work or self.queue.due_at <= monotonic():
+            sleep(_HANDOVER_SECONDS)
 
     def close(self, reason: str, closer: Waiter | None = None) -> None:
         """Drain, then close the sink. `closer` is woken when that has ended, well or badly."""
@@ -121,7 +132,9 @@ class Worker:
         while not self.finished:
             due_at = min(self.queue.due_at, self._retry_at, self._fsync_at, self.sink.tick_at)
             if (delay := due_at - monotonic()) <= 0:
+                self._is_at_work = True
                 self._attempt()
+                self._is_at_work = False
                 continue
             try:  # noqa: SIM105 (contextlib.suppress would slow every awaited write)
                 self._doorbell.get(timeout=None if delay == math.inf else as_timeout(delay))
