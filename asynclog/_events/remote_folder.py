@@ -1,6 +1,6 @@
 """A run's folder behind an fsspec URL, as one uploader sees it.
 
-Its errors are `OSError`s that hold no credentials. Other threads call only `read`.
+Its errors are `OSError`s that hold no credentials. Other threads make no request but `read`.
 """
 
 from __future__ import annotations
@@ -20,9 +20,6 @@ from asynclog._framing.urls import StorageOptions, redact
 from asynclog.errors import InvalidValueError
 
 Result = TypeVar("Result")
-
-# A missing bucket, refused keys, and a missing package or wrong option: each needs a person.
-LASTING_ERRNOS = frozenset((errno.ENOENT, errno.EACCES, errno.EINVAL))
 
 
 class RemoteFolder:

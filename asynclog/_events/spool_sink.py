@@ -22,7 +22,7 @@ from pathlib import Path
 from asynclog._events.config import EventWriterConfig
 from asynclog._events.local_sink import EventFileSink, RunSink
 from asynclog._events.naming import Naming, child_run
-from asynclog._events.remote_folder import LASTING_ERRNOS, RemoteFolder
+from asynclog._events.remote_folder import RemoteFolder
 from asynclog._events.uploader import Upload, Uploader
 from asynclog._framing import urls
 from asynclog._records.sink import Sink
@@ -33,6 +33,8 @@ _SEGMENT_BYTES = 8 * 2**20
 _PREPARE_SECONDS = 5.0
 _CLOSING_RETRY_SECONDS = 0.5
 _PREAMBLE_BYTES = 256  # at most, with the purge markers
+# A missing bucket, refused keys, a missing package or wrong option, and an uploader that is gone.
+_LASTING_ERRNOS = frozenset((errno.ENOENT, errno.EACCES, errno.EINVAL, errno.ECANCELED))
 
 
 class SpoolSink(RunSink):
@@ -49,6 +51,9 @@ class SpoolSink(RunSink):
         self._uploader = Uploader(self.directory, self._remote, self.notices, self._on_progress)
         self._remembered: dict[str, bytes | None] = {}  # the files that `read_file` was asked for
         self._abandoned = threading.Event()
+
+    def first_call(self) -> None:
+        self._uploader.start()  # by the time that the worker gets here, Python may be exiting
 
     def prepare(self) -> None:
         with self._uploader.spool_lock:
@@ -67,9 +72,7 @@ class SpoolSink(RunSink):
         if not self.taken:
             self._wait_for_room(len(chunk))
         super().write(chunk)
-        if self._is_full():
-            self._finish_file()
-        elif self.tick_at == math.inf:
+        if self._file is not None and self.tick_at == math.inf:
             self.tick_at = time.monotonic() + self._config.upload_interval
             self._uploader.connect_soon()
 
@@ -114,7 +117,7 @@ class SpoolSink(RunSink):
         self._uploader.remove_empty_folders()
 
     def is_lasting(self, error: OSError) -> bool:
-        return error.errno in LASTING_ERRNOS or super().is_lasting(error)
+        return error.errno in _LASTING_ERRNOS or super().is_lasting(error)
 
     def abandon(self) -> str:
         self._abandoned.set()
@@ -141,8 +144,9 @@ class SpoolSink(RunSink):
     def _wait_for_room(self, size: int) -> None:
         """Wait while uploads are only slow; fail when they fail. One large record passes alone."""
         limit = self._config.max_spool_bytes - size - _PREAMBLE_BYTES
-        if self._file is not None and self._uploader.pending_bytes + self._size > limit:
-            self._finish_file()
+        has_records = self.tick_at < math.inf
+        if has_records and self._uploader.pending_bytes + self._size > limit:
+            self.tick()
         while self._uploader.pending_bytes > max(limit, 0):
             if self._uploader.watch(1).exception() is not None:
                 raise OSError(

@@ -47,13 +47,18 @@ class Uploader:
         self._queue: dict[str, Upload] = {}
         self._watchers: dict[Future[None], set[str]] = {}  # the names that each still waits for
         self._thread: threading.Thread | None = None
-        self._stopped = False
+        self._stopped = self._wants_connection = False
         self._failure: OSError | None = None  # of the last attempt
         self.pending_bytes = 0
+
+    def start(self) -> None:
+        with self._changed:
+            self._wake()
 
     def connect_soon(self) -> None:
         """Reach the URL before there is anything to upload, so that a mistake shows early."""
         with self._changed:
+            self._wants_connection = self._remote.first_listing is None
             self._wake()
 
     def add(self, upload: Upload) -> None:
@@ -74,15 +79,17 @@ class Uploader:
         with self._changed:
             self._watchers[future] = set(itertools.islice(self._queue, count))
             self._wake()
-            if self._stopped or self._thread is None:
-                self._cancel_watchers()
+            if self._stopped:
+                self._cancel_watchers("uploading has stopped")
+            elif self._thread is None:
+                self._cancel_watchers("Python starts no thread for the upload")
         return future
 
     def stop(self) -> None:
         with self._changed:
             self._stopped = True
             self._changed.notify_all()
-        self._cancel_watchers()
+        self._cancel_watchers("uploading has stopped")
 
     def whereabouts(self) -> str:
         reason = "" if (failure := self._failure) is None else f" ({self._remote.reason(failure)})"
@@ -125,12 +132,12 @@ class Uploader:
             else:
                 self._failure, delay = None, 0.0
                 with self._changed:
+                    self._wants_connection = False
                     satisfied = [future for future, names in self._watchers.items() if not names]
                 self._answer(satisfied, None)
 
     def _has_work(self) -> bool:
-        is_connected = self._remote.first_listing is not None
-        return bool(self._queue or self._watchers or self._stopped or not is_connected)
+        return bool(self._queue or self._watchers or self._stopped or self._wants_connection)
 
     def _attempt(self, upload: Upload | None) -> None:
         if upload is None:
@@ -158,8 +165,8 @@ class Uploader:
         if not self._queue:
             self.remove_empty_folders()
 
-    def _cancel_watchers(self) -> None:
-        self._answer(list(self._watchers), OSError(errno.ECANCELED, "uploading has stopped"))
+    def _cancel_watchers(self, reason: str) -> None:
+        self._answer(list(self._watchers), OSError(errno.ECANCELED, reason))
 
     def _answer(self, futures: list[Future[None]], error: OSError | None) -> None:
         with self._changed:
