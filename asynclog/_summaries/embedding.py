@@ -55,8 +55,8 @@ def draft(
         raise invalid(tag, f"vectors have the shape (points, dimensions), not {vectors.shape}")
     check_size(tag, 4 * vectors.size)
     grid = None if labels is None else _as_grid(tag, labels, columns)
-    if grid is not None and len(grid.rows) != len(vectors):
-        raise invalid(tag, f"there are {len(grid.rows)} labels for {len(vectors)} vectors")
+    if grid is not None and (count := max(map(len, grid.columns), default=0)) != len(vectors):
+        raise invalid(tag, f"there are {count} labels for {len(vectors)} vectors")
     if images is not None:
         images = batches.as_batch(tag, images, layout, "N")
         if len(images) != len(vectors):
@@ -68,8 +68,8 @@ def draft(
 def _as_grid(tag: str, labels: Any, columns: Any) -> cells.Grid:
     if not (cells.is_frame(labels) or isinstance(labels, Mapping)):
         labels = cells.as_list(tag, labels, "the labels")
-        if columns is None and not all(isinstance(label, Mapping) for label in labels):
-            labels = [[label] for label in labels]
+        if columns is None and not cells.are_records(labels):
+            labels = {"label": labels}
     return cells.as_grid(tag, labels, columns)
 
 
@@ -119,8 +119,9 @@ def _vectors_file(note: Note, tag: str, vectors: Array) -> bytes:
 
 def _labels_file(labels: cells.Grid) -> bytes:
     # The Projector takes the first line for a header exactly when there are several columns.
-    rows = [labels.header, *labels.rows] if labels.header and labels.header[1:] else labels.rows
-    lines = ("\t".join(map(_as_label, row or [""])) + "\n" for row in rows)
+    header = [labels.header] if labels.header and len(labels.header) > 1 else []
+    rows = [*header, *zip(*labels.columns, strict=True)]
+    lines = ("\t".join(map(_as_label, row)) + "\n" for row in rows)
     return "".join(lines).encode(errors="backslashreplace")
 
 

@@ -117,13 +117,16 @@ def _plain(value: Any) -> Plain:
 
 
 def _without_arrays(value: Any) -> Any:
-    if not (hasattr(value, "dtype") and hasattr(value, "shape")):
+    if not (hasattr(value, "__array__") and hasattr(value, "shape")):
         return value
     try:
         if math.prod(value.shape) > _LISTED_ITEMS:
             return f"array of shape {tuple(value.shape)}"
         array = as_array(TAG, value)
-    except (InvalidValueError, TypeError):  # it has no values to show: a meta tensor, a Gym space
+    except (
+        InvalidValueError,
+        TypeError,
+    ):  # it has no values to show: a meta tensor, a dtype's class
         return value
     if array.dtype.kind == "f":
         array = array.astype(str).astype(float)  # a float32 0.1 is not 0.10000000149

@@ -47,7 +47,7 @@ def draft(tag: str, text: Any, markdown: bool) -> Draft:
 def table_draft(tag: str, rows: Any, columns: Any) -> Draft:
     tag = check_tag(tag)
     grid = cells.as_grid(tag, rows, columns)
-    _check_length(tag, sum(sum(map(len, row)) for row in grid.rows))
+    _check_length(tag, sum(sum(map(len, column)) for column in grid.columns))
     return Draft(KIND, (tag,), _encode_table, (tag, grid))
 
 
@@ -70,8 +70,8 @@ def _encode_text(note: Note, tag: str, text: str, markdown: bool) -> wire.Parts:
 def _encode_table(note: Note, tag: str, grid: cells.Grid) -> wire.Parts | None:
     # The dashboard breaks lines anywhere, so a column of long text would squeeze a column of
     # numbers down to one digit a line. Short columns and headings are therefore made rigid.
-    are_short = [all(map(_is_short, column)) for column in zip(*grid.rows, strict=True)]
-    rows = [list(map(_cell, row, are_short)) for row in grid.rows]
+    are_short = [all(map(_is_short, column)) for column in grid.columns]
+    rows = [list(map(_cell, row, are_short)) for row in zip(*grid.columns, strict=True)]
     if grid.header is not None:
         rows.insert(0, [_cell(name, _is_short(name), bold=True) for name in grid.header])
     if not (rows and rows[0]):

@@ -131,9 +131,9 @@ def graphs(page):
 
 
 def projector(page):
-    frame = page.frame_locator("iframe")
-    expect(frame.locator("#status-bar")).to_contain_text("Points: 40")
-    expect(frame.locator("#status-bar")).to_contain_text("Dimension: 5")
+    frame = page.frame_locator("iframe").frame_locator("iframe")
+    expect(frame.locator(".numDataPoints")).to_have_text("40")
+    expect(frame.locator(".dim")).to_have_text("5")
     expect_painted(frame.locator("#scatter canvas").first, pixels=3000)  # the axes have colour too
 
 
