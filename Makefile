@@ -17,7 +17,7 @@ demo: $(call env,dev)
 test: $(call env,dev)
 	$(call python,dev) -m pytest -q -n 3 --dist loadfile --ignore tests/peers
 
-test-all: test $(call env,peers tensorflow mxnet)
+test-all: test $(call env,peers tensorflow mxnet s3)
 	$(call python,peers) -m pytest -q tests/peers
 
 test-oldest: $(call env,dev oldest)

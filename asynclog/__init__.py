@@ -1,22 +1,11 @@
 """The TensorBoard writer for asyncio."""
 
-from asynclog._compat.summary_writer import SummaryWriter
-from asynclog._events.aggregator import Aggregator
+import importlib
+from typing import TYPE_CHECKING
+
 from asynclog._events.async_writer import AsyncEventWriter
 from asynclog._events.config import EventWriterConfig
 from asynclog._events.meta import EventMeta
-from asynclog._events.reading import (
-    LoggedAudio,
-    LoggedHistogram,
-    LoggedImage,
-    LoggedValue,
-    ScalarLog,
-    ScalarSeries,
-    follow,
-    read_events,
-    read_scalars,
-    read_values,
-)
 from asynclog._events.sync_writer import EventWriter, NoWaitWriter
 from asynclog._records.queue import WriterStats
 from asynclog._version import __version__
@@ -60,3 +49,35 @@ __all__ = [
     "read_scalars",
     "read_values",
 ]
+
+# A program that only writes does not pay for importing the rest.
+if TYPE_CHECKING:
+    from asynclog import idx, recordio, tfrecord  # noqa: F401
+    from asynclog._compat.summary_writer import SummaryWriter
+    from asynclog._events.aggregator import Aggregator
+    from asynclog._events.reading import (
+        LoggedAudio,
+        LoggedHistogram,
+        LoggedImage,
+        LoggedValue,
+        ScalarLog,
+        ScalarSeries,
+        follow,
+        read_events,
+        read_scalars,
+        read_values,
+    )
+else:
+    _HOMES = {"Aggregator": "_events.aggregator", "SummaryWriter": "_compat.summary_writer"}
+
+    def __getattr__(name: str) -> object:
+        if name in ("idx", "recordio", "tfrecord"):
+            return importlib.import_module(f"asynclog.{name}")
+        if name not in __all__:
+            raise AttributeError(f"module 'asynclog' has no attribute {name!r}")
+        home = importlib.import_module(f"asynclog.{_HOMES.get(name, '_events.reading')}")
+        globals()[name] = getattr(home, name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -82,7 +82,7 @@ class Runs:
         if not urls.is_url(root):
             location = os.path.abspath(os.path.join(root, path))
         else:
-            location = root if path.strip("/") == "." else f"{root}/{path}"
+            location = root if path.strip("/") == "." else urls.join(root, path)
         return self.all_writers.get(location) or self.all_writers.setdefault(
             location, FileWriter(location, self._naming, self._config)
         )

@@ -14,7 +14,7 @@ from asynclog._framing.codec import check_payload_size
 from asynclog._framing.tfrecord import TFRECORD
 from asynclog._records.queue import Errand, Job
 from asynclog._records.sink import Sink
-from asynclog._summaries import audio, histogram, image, scalar, wire
+from asynclog._summaries import audio, histogram, hparams, image, scalar, wire
 from asynclog._summaries.draft import Draft, Note, RunFolder, SaveFiles, check_tag, invalid
 from asynclog._summaries.messages import as_message
 from asynclog._summaries.scalar import PLAIN_NUMBERS, Template
@@ -37,6 +37,7 @@ class EventEncoder:
         self._single: dict[str, tuple[TagState, scalar.SingleTemplate]] = {}
         self._several: dict[tuple[str, ...], tuple[list[TagState], Template]] = {}
         self._templated_tags = 0
+        self._first_hparams: object = None
 
     def scalar(self, tag: Any, step: Any, value: Any) -> bytes:
         # The usual call, with a known tag, a rising step and a plain number, ends in this block.
@@ -85,6 +86,14 @@ class EventEncoder:
             raise InvalidValueError(f"{draft.kind} are files in a run's folder; a stream has none")
         self._tags.advance(self._tags.claim(draft.tags, draft.kind), step)
         return _EventJob(wire.event_head(wall_time, step), draft, draft.cost(), self._note)
+
+    def hparams(self, config: Any) -> Job:
+        values = hparams.flatten(config)
+        self._first_hparams = self._first_hparams or values
+        if values and values != self._first_hparams:
+            problem = "TensorBoard shows only a run's first hparams; pass all in one call"
+            self._note(hparams.TAG, "repeated", problem)
+        return self.summary(0, lambda: hparams.draft(values), hparams.TAG)
 
     def event(self, message: Any) -> bytes:
         event = as_message(Event, message)

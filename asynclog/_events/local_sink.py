@@ -116,9 +116,6 @@ class RunSink(EventFileSink):
         if self._size >= self._max_file_bytes:
             self._finish_file()
 
-    def _is_full(self) -> bool:
-        return False
-
     def for_child(self) -> Sink:
         super().for_child()
         return RunSink(Path(child_run(str(self.directory))), self.naming, self._config)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-import uuid
+import re
 import weakref
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ from asynclog._events.config import URL_SETTINGS, EventWriterConfig, refuse_sett
 from asynclog._events.encoder import EventEncoder
 from asynclog._events.local_sink import EventFileSink, RunSink, preamble
 from asynclog._events.naming import Naming, child_run
-from asynclog._events.spool_sink import SpoolSink
 from asynclog._framing import urls
 from asynclog._framing.tfrecord import TFRECORD
 from asynclog._framing.urls import Location
@@ -22,6 +22,8 @@ from asynclog._records.sink import Sink
 from asynclog._records.stream_sink import AsyncStreamSink, BlockingStreamSink
 from asynclog._summaries.draft import Note, show
 from asynclog.errors import InvalidValueError
+
+_PLAIN_URL = re.compile(r"[^:/]+://[^?:]+/[^?:]*")  # no query and no chain, which follow the path
 
 # A pickle finds its log again by this token, so that one process writes one file.
 _by_token: weakref.WeakValueDictionary[str, EventLog] = weakref.WeakValueDictionary()
@@ -38,12 +40,14 @@ class EventLog(RecordHandle):
         self.enabled = config.enabled
         self.encoder = EventEncoder(_noter(self.pipeline), has_folder=hasattr(sink, "write_file"))
         self._run = run
-        self._token = uuid.uuid4().hex
+        self._token = os.urandom(16).hex()
 
     @classmethod
     def in_directory(cls, logdir: Location, naming: Naming, config: EventWriterConfig) -> EventLog:
         _check_location(logdir, "the log directory")
         if urls.is_url(logdir):
+            from asynclog._events.spool_sink import SpoolSink
+
             location = urls.as_url(logdir)
             return cls(SpoolSink(location, naming, config), config, (location, naming))
         directory = _absolute(logdir)
@@ -52,7 +56,12 @@ class EventLog(RecordHandle):
     @classmethod
     def from_prefix(cls, prefix: Location, suffix: str, config: EventWriterConfig) -> EventLog:
         _check_location(prefix, "the prefix")
-        directory, name = os.path.split(urls.as_url(prefix) if urls.is_url(prefix) else prefix)
+        prefix = urls.as_url(prefix) if urls.is_url(prefix) else os.fspath(prefix)
+        if urls.is_url(prefix) and not _PLAIN_URL.fullmatch(prefix):
+            raise InvalidValueError(
+                f"the prefix {urls.redact(prefix)} is not of the form scheme://folder/prefix"
+            )
+        directory, name = os.path.split(prefix)
         return cls.in_directory(directory or ".", Naming(name or "events", suffix, True), config)
 
     @classmethod
@@ -71,7 +80,7 @@ class EventLog(RecordHandle):
         config: EventWriterConfig,
     ) -> EventLog:
         refuse_settings(config, "from_writer", "max_file_bytes", "fsync_interval", *URL_SETTINGS)
-        sink = kind(stream, preamble(config.purge_step))
+        sink = kind(stream, partial(preamble, config.purge_step))
         sink.noun = "event"
         return cls(sink, config)
 
@@ -102,6 +111,9 @@ def _receive(
 class _NoSink(Sink):
     def write(self, chunk: bytes) -> None:
         raise AssertionError("a disabled writer queues nothing")
+
+    def for_child(self) -> Sink:
+        return self
 
 
 def _noter(pipeline: Pipeline) -> Note:

@@ -6,7 +6,6 @@ To add a kind of summary, write its module in `_summaries` and give it a method 
 from __future__ import annotations
 
 import abc
-import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -17,7 +16,6 @@ from asynclog._summaries import audio as _audio
 from asynclog._summaries import embedding as _embedding
 from asynclog._summaries import graph as _graph
 from asynclog._summaries import histogram as _histogram
-from asynclog._summaries import hparams as _hparams
 from asynclog._summaries import image as _image
 from asynclog._summaries import layout as _layout
 from asynclog._summaries import mesh as _mesh
@@ -31,8 +29,6 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 Result = TypeVar("Result")
-
-_first_hparams: weakref.WeakKeyDictionary[EventLog, object] = weakref.WeakKeyDictionary()
 
 
 class WriteMethods(abc.ABC, Generic[Result]):
@@ -140,16 +136,7 @@ class WriteMethods(abc.ABC, Generic[Result]):
         `config` is a mapping, a dataclass or a namespace, and may nest. Call this once in a run:
         TensorBoard shows only the first.
         """
-
-        def make_draft() -> Draft:
-            values = _hparams.flatten(config)
-            if values and _first_hparams.setdefault(self._handle, values) != values:
-                self._handle.pipeline.notices.add(
-                    "hparams", "TensorBoard shows only a run's first hparams; pass all in one call"
-                )
-            return _hparams.draft(values)
-
-        return self._write_draft(_hparams.TAG, 0, make_draft)
+        return self._write(lambda: self._handle.encoder.hparams(config))
 
     def write_pr_curve(
         self,

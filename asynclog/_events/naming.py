@@ -10,7 +10,7 @@ import socket
 import time
 from collections.abc import Iterable
 
-from asynclog._framing.urls import is_url
+from asynclog._framing import urls
 from asynclog.errors import InvalidValueError
 
 _MILLION = 10**6
@@ -50,10 +50,7 @@ class Naming:
 
 def child_run(location: str) -> str:
     """The sub-run of a child process. Two live files in one run would erase each other's points."""
-    # In a URL, a query or the next link of a chain may follow the path.
-    rest = re.search(r"(?<=/)[^?]*?(\?|::)", location) if is_url(location) else None
-    end = rest.start(1) if rest else len(location)
-    return f"{location[:end].rstrip('/')}/{_host()}-{os.getpid()}{location[end:]}"
+    return urls.join(location, f"{_host()}-{os.getpid()}")
 
 
 def _host() -> str:

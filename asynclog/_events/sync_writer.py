@@ -18,8 +18,7 @@ from asynclog._records.queue import Record, WriterStats
 from asynclog._records.stream_sink import BlockingStreamSink
 
 if TYPE_CHECKING:
-    from time import monotonic
-from typing_extensions import Self, Unpack
+    from typing_extensions import Self, Unpack
 
 
 class _PlainMethods(WriteMethods[None]):

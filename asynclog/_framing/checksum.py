@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-from crc32c import crc32c
 from numpy.typing import NDArray
 
 _MASK_DELTA = 0xA282EAD8
@@ -13,8 +14,25 @@ _MASK_DELTA = 0xA282EAD8
 _BLOCK = 500
 
 
+def _load() -> Callable[[Any], int]:
+    """The package is a quarter of our import time, so the first checksum imports it.
+
+    For a writer, that is on the worker thread.
+    """
+    global _crc32c
+    from crc32c import crc32c
+
+    _crc32c = crc32c
+    return crc32c
+
+
+_crc32c: Callable[[Any], int] = lambda data: _load()(data)  # noqa: E731
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_load)  # a child could never finish a thread's half-done import
+
+
 def masked_crc(data: bytes | bytearray | memoryview) -> int:
-    crc = crc32c(data)
+    crc = _crc32c(data)
     return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
 
 
@@ -23,7 +41,7 @@ def mask(crcs: NDArray[np.uint32]) -> NDArray[np.uint32]:
 
 
 def masked_crcs(items: Sequence[bytes]) -> NDArray[np.uint32]:
-    crcs = np.fromiter(map(crc32c, items), np.uint32, len(items))
+    crcs = np.fromiter(map(_crc32c, items), np.uint32, len(items))
     for start in range(0, len(crcs), _BLOCK):
         crcs[start : start + _BLOCK] = mask(crcs[start : start + _BLOCK])
     return crcs

@@ -45,6 +45,13 @@ def as_url(location: Location) -> str:
     return url[: start.start("slashes")] + slashes + url[start.end() :]
 
 
+def join(location: str, name: str) -> str:
+    """`name` below a path or a URL, where a query or the next link of a chain may follow."""
+    rest = re.search(r"(?<=/)[^?]*?(\?|::)", location) if is_url(location) else None
+    end = rest.start(1) if rest else len(location)
+    return f"{location[:end].rstrip('/')}/{name}{location[end:]}"
+
+
 def redact(text: str, url: Location = "", storage_options: StorageOptions | None = None) -> str:
     """`text` without the user, password and query of any URL in it.
 

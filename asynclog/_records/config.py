@@ -59,7 +59,9 @@ Config = TypeVar("Config", bound=WriterConfig)
 def combine(kind: type[Config], config: Config | None, settings: Mapping[str, Any]) -> Config:
     """`config`, or the defaults, with the keyword settings laid over it."""
     if config is not None and not isinstance(config, kind):
-        raise InvalidValueError(f"config is {config!r}; use an {kind.__name__} or keywords")
+        # Only the type: a mapping passed here by mistake may hold credentials.
+        found = type(config).__name__
+        raise InvalidValueError(f"config is a {found}; use an {kind.__name__} or keywords")
     known = [field.name for field in dataclasses.fields(kind)]
     if unknown := sorted(settings.keys() - known):
         raise TypeError(f"unknown setting {unknown[0]!r}; the settings are {', '.join(known)}")

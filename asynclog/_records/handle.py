@@ -60,7 +60,8 @@ class RecordHandle:
             worker.let_run()
         else:
             self._watching_loops.add(loop)
-            _watch_over(worker, self._watching_loops, self.pipeline.config.flush_interval / 8)
+            period = max(self.pipeline.config.flush_interval / 8, 0.01)
+            _watch_over(worker, self._watching_loops, period)
         await asyncio.sleep(0)
         self.turn_ends_at = monotonic() + _TURN_SECONDS
 

@@ -198,16 +198,15 @@ class RecordQueue:
 
     def _buffer(self) -> None:
         """Nobody waits for what was just appended: decide when the worker should come."""
-        # Half the interval, which leaves the other half for encoding and writing.
-        due_at = time.monotonic() + self._config.flush_interval / 2
-        if self.failure is None:
-            limit = self._config.max_pending_bytes
-            # A small queue is emptied early, so that it fills only when storage is behind.
-            enough = min(BATCH_BYTES, limit / 4)
+        limit = self._config.max_pending_bytes
+        # A small queue is emptied early, so that it fills only when storage is behind.
+        enough = min(BATCH_BYTES, limit / 4)
+        if self.failure is None and self._entry_bytes + self._batch_bytes >= enough:
+            self._call_worker(0.0)
+        else:  # half the interval, which leaves the other half for encoding and writing
+            self._call_worker(time.monotonic() + self._config.flush_interval / 2)
+        if self.failure is None and self.due_at < math.inf:
             self._batch_limit = int(min(enough, limit - self._held_bytes))
-            if self._entry_bytes + self._batch_bytes >= enough:
-                due_at = 0.0
-        self._call_worker(due_at)
 
     def _enlist(self, waiter: Waiter) -> Waiter:
         waiter.attempt = self._attempts
@@ -221,8 +220,12 @@ class RecordQueue:
 
     def _call_worker(self, due_at: float) -> None:
         if due_at < self.due_at:
-            self.due_at = due_at
-            self._wake_worker()
+            before, self.due_at = self.due_at, due_at
+            try:
+                self._wake_worker()
+            except BaseException:  # after Ctrl-C, the next call must try again
+                self.due_at = before
+                raise
 
     # The worker's side.
 

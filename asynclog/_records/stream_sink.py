@@ -10,6 +10,7 @@ import errno
 import inspect
 import io
 import time
+from collections.abc import Callable
 from typing import Any
 
 from asynclog._records.sink import SLICE_BYTES, Sink, as_os_error, fsync
@@ -21,7 +22,7 @@ _LOOP_CHECK_SECONDS = 0.1
 class _StreamSink(Sink):
     """A stream that has failed stays failed: nobody knows how much of the last write it took."""
 
-    def __init__(self, stream: Any, preamble: bytes = b"") -> None:
+    def __init__(self, stream: Any, preamble: Callable[[], bytes] = bytes) -> None:
         super().__init__(f"the {type(stream).__name__} stream")
         if not callable(getattr(stream, "write", None)):
             raise InvalidValueError(f"{stream!r} is not a stream: it has no write method")
@@ -38,12 +39,12 @@ class _StreamSink(Sink):
         if self._failure is not None:
             raise self._failure.with_traceback(None)
         try:
-            self._send(self._preamble + chunk)
+            self._send(self._preamble() + chunk)
         except Exception as error:
             self._failure = as_os_error(error)
             self.taken = 0  # what was not flushed does not count
             raise self._failure from self._failure.__cause__
-        self._preamble = b""
+        self._preamble = bytes
         self.taken = 0
 
     def sync(self) -> None:
@@ -71,7 +72,7 @@ class _StreamSink(Sink):
 class BlockingStreamSink(_StreamSink):
     """A binary file, or any object with a blocking `write`."""
 
-    def __init__(self, stream: Any, preamble: bytes = b"") -> None:
+    def __init__(self, stream: Any, preamble: Callable[[], bytes] = bytes) -> None:
         super().__init__(stream, preamble)
         if inspect.iscoroutinefunction(stream.write) or hasattr(stream, "drain"):
             raise InvalidValueError(f"{self.name} is asynchronous; use the async writer")
@@ -89,7 +90,7 @@ class AsyncStreamSink(_StreamSink):
     The worker encodes; the stream itself is only touched on its own loop.
     """
 
-    def __init__(self, stream: Any, preamble: bytes = b"") -> None:
+    def __init__(self, stream: Any, preamble: Callable[[], bytes] = bytes) -> None:
         super().__init__(stream, preamble)
         if isinstance(stream, io.IOBase):
             raise InvalidValueError(

@@ -108,13 +108,12 @@ def _limits(values: Array, low: float, high: float) -> Array:
     distinct = np.empty(len(limits), bool)
     distinct[0] = True
     np.not_equal(limits[1:], limits[:-1], out=distinct[1:])
-    edges: Array = limits[distinct]
-    return edges
+    return limits[distinct]
 
 
 @lru_cache(maxsize=1024)
 def _ranks(count: int) -> Array:
-    return np.ceil(_PERCENTILES * count).astype(np.intp) - 1
+    return np.array(np.ceil(_PERCENTILES * count) - 1, np.intp)
 
 
 def _sums(values: Array, magnitude: float) -> tuple[float, float]:

@@ -136,6 +136,7 @@ def _from_deep_gray(array: Array) -> Array:
 def _from_figure(figure: Any) -> Array:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
+    figure = getattr(figure, "figure", figure)  # a seaborn grid holds one
     original = figure.canvas
     try:
         canvas = FigureCanvasAgg(figure)

@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
@@ -96,6 +97,13 @@ def test_a_figure_is_drawn_as_it_is_at_the_call(tmp_path):
     assert figure.canvas is canvas
     shown = pixels_of(values_of(tmp_path)[0].image.encoded_image_string)
     np.testing.assert_array_equal(shown, pixels_of(expected.getvalue()))
+
+
+def test_a_grid_that_holds_a_figure_is_drawn(tmp_path):
+    figure = Figure(figsize=(2, 1), dpi=10)
+    with EventWriter(tmp_path) as writer:
+        writer.write_image("grid", 0, SimpleNamespace(figure=figure, savefig=figure.savefig))
+    assert values_of(tmp_path)[0].image.width == 20
 
 
 def test_messages_of_other_libraries(tmp_path):

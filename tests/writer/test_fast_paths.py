@@ -66,6 +66,7 @@ def test_scalars(mapping, step_list):
 @seeded
 @given(tags, steps, st.lists(floats.filter(math.isfinite), min_size=1, max_size=40))
 def test_histogram(tag, step, values):
+    values = [value + 0.0 for value in values]  # -0.0 and 0.0 tie as the minimum
     event = Event.FromString(encoded(tag, step, histogram.draft(tag, values)))
     found = event.summary.value[0].histo
     limits = list(found.bucket_limit)
