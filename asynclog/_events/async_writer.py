@@ -96,7 +96,11 @@ class AsyncEventWriter(AsyncWriter, WriteMethods[Awaited]):
         if log.enabled:
             payload = log.encoder.scalar(tag, step, value)
             pipeline = log.pipeline
-            if pipeline.notices.unsaid or not pipeline.queue.offer(payload):
+            if (
+                log.config.auto_flush
+                or pipeline.notices.unsaid
+                or not pipeline.queue.offer(payload)
+            ):
                 await log.put(payload)
             elif monotonic() > log.turn_ends_at:
                 await log.give_way()

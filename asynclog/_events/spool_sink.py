@@ -38,6 +38,8 @@ _LASTING_ERRNOS = frozenset((errno.ENOENT, errno.EACCES, errno.EINVAL, errno.ECA
 
 
 class SpoolSink(RunSink):
+    needs_threads = True
+
     def __init__(self, url: str, naming: Naming, config: EventWriterConfig) -> None:
         if importlib.util.find_spec("fsspec") is None:
             urls.open_filesystem(url)  # raises, and names the extra

@@ -14,7 +14,7 @@ _MASK_DELTA = 0xA282EAD8
 _BLOCK = 500
 
 
-def _load() -> Callable[[Any], int]:
+def load() -> Callable[[Any], int]:
     """The package is a quarter of our import time, so the first checksum imports it.
 
     For a writer, that is on the worker thread.
@@ -26,9 +26,9 @@ def _load() -> Callable[[Any], int]:
     return crc32c
 
 
-_crc32c: Callable[[Any], int] = lambda data: _load()(data)  # noqa: E731
+_crc32c: Callable[[Any], int] = lambda data: load()(data)  # noqa: E731
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_load)  # a child could never finish a thread's half-done import
+    os.register_at_fork(before=load)  # a child could never finish a thread's half-done import
 
 
 def masked_crc(data: bytes | bytearray | memoryview) -> int:

@@ -14,7 +14,7 @@ from asynclog._records.config import WriterConfig
 from asynclog._records.pipeline import Pipeline
 from asynclog._records.queue import Record
 from asynclog._records.sink import Sink
-from asynclog._records.waiter import Action, Waiter, for_task
+from asynclog._records.waiter import Action, Waiter
 from asynclog._records.worker import Worker
 
 # Buffered writes never need to suspend, so a loop of them gives way to other tasks this often.
@@ -46,7 +46,14 @@ class RecordHandle:
 
     async def put(self, record: Record) -> None:
         pipeline = self.pipeline
-        waiter = pipeline.put(record, for_task)
+        queue = pipeline.queue
+        waiter: Waiter | None
+        if not (
+            pipeline.config.auto_flush
+            and type(record) is bytes
+            and queue.offer_and_wait(record, waiter := queue.waker.for_task())
+        ):
+            waiter = pipeline.put(record, queue.waker.for_task)
         if waiter is not None:
             await self._wait(waiter)
         elif monotonic() > self.turn_ends_at:
@@ -67,7 +74,7 @@ class RecordHandle:
 
     async def request(self, action: Action | None) -> None:
         pipeline = self.pipeline
-        if waiter := pipeline.request(for_task, action):
+        if waiter := pipeline.request(pipeline.queue.waker.for_task, action):
             await self._wait(waiter)
         pipeline.notices.say()
 
@@ -76,7 +83,8 @@ class RecordHandle:
             await self.request(action)
 
     async def close(self) -> None:
-        pipeline, closer, since = self.pipeline, for_task(), monotonic()
+        pipeline, since = self.pipeline, monotonic()
+        closer = pipeline.queue.waker.for_task()
         assert closer.future is not None
         pipeline.close(closer)
         while not closer.done:

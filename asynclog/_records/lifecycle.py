@@ -12,6 +12,8 @@ import time
 import weakref
 from typing import Protocol
 
+from asynclog._framing import checksum
+
 
 class Member(Protocol):
     def become_child(self) -> None: ...
@@ -43,6 +45,8 @@ def _after_main_thread() -> None:
 def _at_exit() -> None:
     global last_hook_ran
     last_hook_ran = True
+    if everyone:
+        checksum.load()  # a `__del__` may still write, and by then nothing can be imported
     _drain_all()
 
 

@@ -80,12 +80,14 @@ class Pipeline:
         """Wait for the waiter; with `since`, no longer than storage keeps making progress."""
         if threading.current_thread() is self.worker.thread:
             return  # a finaliser that the worker happened to run; it cannot wait for itself
+        if since is None and sys.is_finalizing():
+            since = time.monotonic()
         try:
-            with self.queue.threads:
+            with self.queue.lock:
                 while not waiter.done:
                     timeout = None if since is None else self.patience_left(since)
                     if not waiter.done:
-                        self.queue.threads.wait(timeout)
+                        self.queue.waker.threads.wait(timeout)
         except BaseException:
             self.queue.withdraw(waiter)
             raise
@@ -187,7 +189,7 @@ class Pipeline:
             if waiter.error is None:
                 break
             overdue = time.monotonic() - since >= self.config.close_timeout
-            if overdue or self.sink.is_lasting(waiter.error):
+            if overdue or sys.is_finalizing() or self.sink.is_lasting(waiter.error):
                 self.worker.abandon(waiter.error)
             else:
                 time.sleep(min(RETRY_SECONDS, self.config.close_timeout))

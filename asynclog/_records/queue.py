@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from asynclog._records.config import WriterConfig
 from asynclog._records.sink import Sink
-from asynclog._records.waiter import Waiter, wake
+from asynclog._records.waiter import Waiter, Waker
 from asynclog.errors import QueueFullError, WriterClosedError
 
 # What Python spends on a queued bytes object beyond its content.
@@ -70,7 +70,7 @@ class RecordQueue:
         self._config = config
         self._wake_worker = wake_worker
         self.lock = threading.RLock()
-        self.threads = threading.Condition(self.lock)
+        self.waker = Waker(self.lock)
 
         self._batch: list[bytes] = []  # the newest payloads
         self._batch_bytes = 0
@@ -97,6 +97,20 @@ class RecordQueue:
                 return False
             self._batch_bytes = total
             self._batch.append(payload)
+            return True
+
+    def offer_and_wait(self, payload: bytes, waiter: Waiter) -> bool:
+        """The short way for a payload whose call waits until it is stored."""
+        with self.lock:
+            total = self._batch_bytes + len(payload) + PAYLOAD_OVERHEAD
+            room = self._config.max_pending_bytes - self._held_bytes
+            if total > BATCH_BYTES or total > room or self.line or self.closed_because is not None:
+                return False
+            self._batch_bytes = total
+            self._batch.append(payload)
+            self._waiters[waiter] = None
+            if self.due_at:
+                self._call_worker(0.0)
             return True
 
     def put(
@@ -234,9 +248,9 @@ class RecordQueue:
         with self.lock:
             self._seal_batch()
             backlog += self._entries
-            self._entries, self._entry_bytes = [], 0
-            waiters, self._waiters = self._waiters, {}
-            self._batch_limit = 0
+            waiters = self._waiters
+            self._entries, self._waiters = [], {}
+            self._entry_bytes = self._batch_limit = 0
             self._attempts += 1
             self.due_at = math.inf
             return waiters
@@ -274,7 +288,7 @@ class RecordQueue:
                     admitted.append(waiter)
                 self.due_at = 0.0
         if admitted:
-            wake(admitted, self.threads, None)
+            self.waker.wake(admitted)
 
     def fail(self, error: OSError) -> list[Waiter]:
         """End an attempt badly. Gives those in line who were there before it began."""

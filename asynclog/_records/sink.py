@@ -28,6 +28,7 @@ class Sink(abc.ABC):
     """
 
     noun = "record"  # for messages
+    needs_threads = False  # besides the one that calls it
 
     def __init__(self, name: str) -> None:
         self.name = name  # for messages

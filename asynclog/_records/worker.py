@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import errno
 import math
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -21,7 +22,7 @@ from asynclog._records import lookahead
 from asynclog._records.config import WriterConfig, as_timeout
 from asynclog._records.queue import BATCH_BYTES, PAYLOAD_OVERHEAD, Entry, Job, RecordQueue
 from asynclog._records.sink import Sink, as_os_error
-from asynclog._records.waiter import Waiter, wake
+from asynclog._records.waiter import Waiter
 
 RETRY_SECONDS = 0.25
 # Records that are ready wait no longer than this for later ones to be encoded.
@@ -39,6 +40,7 @@ class Worker:
         on_end: Callable[[], None],
     ) -> None:
         self.queue = RecordQueue(config, self.wake)
+        self._wake_waiters = self.queue.waker.wake
         self.sink = sink
         self._codec = codec
         self._config = config
@@ -64,9 +66,17 @@ class Worker:
     # Called from any thread.
 
     def wake(self) -> None:
-        if self.thread is not None:
+        if sys.is_finalizing():  # no other thread runs any more, but a `__del__` may still write
+            if self.sink.needs_threads:
+                self.abandon(OSError(errno.ECANCELED, "Python is exiting"))
+            else:
+                self._attempt()
+        elif self.thread is not None:
             self._doorbell.put(None)
-            return
+        else:
+            self._start()
+
+    def _start(self) -> None:
         self._on_start()
         self.sink.first_call()
         thread = threading.Thread(target=self._run, name="asynclog-writer", daemon=True)
@@ -91,7 +101,8 @@ class Worker:
         with self.queue.lock:
             self._closing_since = min(self._closing_since, monotonic())
             self.queue.close(reason)
-            if self.thread is None and self.queue.is_empty() and self.sink.path is None:
+            is_unused = self.thread is None and self.sink.path is None
+            if (is_unused or sys.is_finalizing()) and self.queue.is_empty():
                 self.finished = True
             if closer is not None:
                 closer.done = self.finished
@@ -101,6 +112,8 @@ class Worker:
 
     def patience_left(self, since: float) -> float:
         """The seconds until storage has made no progress for `close_timeout`."""
+        if sys.is_finalizing():
+            return 0.0
         last_sign_of_life = max(since, self._progress_at, self.sink.progress_at)
         return min(last_sign_of_life - monotonic(), 0.0) + self._config.close_timeout
 
@@ -120,8 +133,8 @@ class Worker:
             lost, waiting = self.queue.abandon(stored)
             self.loss = (lost, cause, self.sink.abandon())
             self.finished = True
-        wake([*self._attending, *waiting], self.queue.threads, cause)
-        wake(self._closers, self.queue.threads, None)
+        self._wake_waiters([*self._attending, *waiting], cause)
+        self._wake_closers()
         self._doorbell.put(None)
 
     # The thread itself.
@@ -166,15 +179,19 @@ class Worker:
             self._finish_if_drained()
 
     def _store_backlog(self) -> None:
+        backlog = self._backlog
         while not self.finished:
             if self.queue.line:
                 self.queue.admit_from_line()
             if self._payloads:
                 self._store_chunk()
-            elif self._backlog:
-                self._gather()
-            else:
+            elif not backlog:
                 return
+            elif len(backlog) == 1 and isinstance(work := backlog[0][0], list):
+                self._payloads = work  # the usual case, with nothing to gather
+                backlog.clear()
+            else:
+                self._gather()
 
     def _gather(self) -> None:
         """Encode from the head of the backlog until there is enough for one write."""
@@ -253,7 +270,7 @@ class Worker:
         served: list[Waiter] = []
         for waiter in waiters:
             (served if waiter.action is None else asking).append(waiter)
-        wake(served, self.queue.threads, None)
+        self._wake_waiters(served)
         if asking:
             self._run_actions(asking)
 
@@ -265,21 +282,21 @@ class Worker:
                 outcome = action()
             except Exception as error:
                 self.queue.count_error()
-                wake(group, self.queue.threads, as_os_error(error))
+                self._wake_waiters(group, as_os_error(error))
                 continue
             if outcome is None:
-                wake(group, self.queue.threads, None)
+                self._wake_waiters(group)
             else:
                 outcome.add_done_callback(partial(self._answer_later, group))
 
     def _answer_later(self, waiters: list[Waiter], outcome: Future[None]) -> None:
         error = outcome.exception()
-        wake(waiters, self.queue.threads, None if error is None else as_os_error(error))
+        self._wake_waiters(waiters, None if error is None else as_os_error(error))
 
     def _fail(self, error: OSError, closing: bool) -> None:
         refused = self.queue.fail(error)
         waiters, self._attending = self._attending, ()
-        wake([*waiters, *refused], self.queue.threads, error)
+        self._wake_waiters([*waiters, *refused], error)
         self._retry_at = monotonic() + RETRY_SECONDS
         # Neither can be done before the retry, and both would make the thread spin.
         self._fsync_at = max(self._fsync_at, self._retry_at)
@@ -297,7 +314,11 @@ class Worker:
             return
         with self.queue.lock:
             self.finished = True
-        wake(self._closers, self.queue.threads, None)
+        self._wake_closers()
+
+    def _wake_closers(self) -> None:
+        self.queue.waker.close()  # first, so that no descriptor outlives `close`
+        self._wake_waiters(self._closers)
 
     def _close_sink(self) -> OSError | None:
         try:

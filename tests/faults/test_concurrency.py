@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +10,7 @@ import uvloop
 
 from asynclog import AsyncEventWriter, EventWriter
 from tests.support.logs import steps_of
+from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize("auto_flush", [True, False])
@@ -97,6 +100,21 @@ def test_flush_does_not_suspend_when_nothing_is_pending(tmp_path):
     asyncio.run(writer.write_scalar("x", 0, 1.0))
     with pytest.raises(StopIteration):
         writer.flush().send(None)
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+def test_a_closed_writer_leaves_no_descriptor(tmp_path, run):
+    async def main():
+        gc.collect()
+        before = len(os.listdir("/dev/fd"))
+        async with AsyncEventWriter(tmp_path) as writer:
+            for step in range(30):
+                await writer.write_scalar("x", step, 1.0)
+            assert len(os.listdir("/dev/fd")) > before
+        await eventually(lambda: len(os.listdir("/dev/fd")) <= before, "the descriptors to close")
+
+    run(main())
+    assert steps_of(tmp_path) == list(range(30))
 
 
 def test_closed_writers_leave_no_thread(tmp_path):

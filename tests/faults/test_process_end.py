@@ -130,6 +130,37 @@ def test_an_exit_handler_that_runs_after_ours_may_still_write(tmp_path):
     assert steps_of(tmp_path) == FIFTY
 
 
+LAST_WORDS = """
+class Logger:
+    def __del__(self):
+        {ending}
+        self.writer.close()
+
+logger = Logger()
+logger.writer = {writer}
+"""
+
+
+@pytest.mark.parametrize("used", [True, False])
+def test_a_finaliser_may_write_flush_and_close_while_python_shuts_down(tmp_path, used):
+    source = LAST_WORDS.format(
+        writer="EventWriter(logdir, auto_flush=False, close_timeout=3600)",
+        ending="self.writer.write_scalar('x', 1, 1.0); self.writer.flush(durable=True)",
+    )
+    first = "logger.writer.write_scalar('x', 0, 1.0)" if used else ""
+    _, errors = programs.run(tmp_path, source + first, tmp_path)
+    assert (errors, steps_of(tmp_path)) == ("", [0, 1] if used else [1])
+
+
+@pytest.mark.parametrize("ending", ["pass", "self.writer.write_scalar('x', 1, 1.0)"])
+def test_a_finaliser_does_not_wait_for_an_upload_that_cannot_come(tmp_path, ending):
+    writer = "EventWriter(f'file://{logdir}/run', spool_dir=logdir, close_timeout=3600)"
+    source = LAST_WORDS.format(writer=writer, ending=ending)
+    _, errors = programs.run(tmp_path, source + "logger.writer.write_scalar('x', 0, 1)", tmp_path)
+    assert steps_of(tmp_path / "run") == [0]
+    assert errors == "" if ending == "pass" else "Python is exiting" in errors
+
+
 def test_a_thread_that_outlives_the_main_thread_loses_nothing(tmp_path):
     source = """
         import threading

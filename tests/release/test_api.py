@@ -42,3 +42,11 @@ def test_importing_loads_nothing_optional():
     heavy = "PIL aiofiles fsspec jax matplotlib pandas tensorboard torch tqdm typing_extensions"
     assert "numpy" in loaded
     assert not set(heavy.split()) & set(loaded)
+
+
+def test_the_documented_instance_attributes(tmp_path):
+    error = asynclog.CorruptDataError("why", "where", 7)
+    assert (error.reason, error.path, error.offset) == ("why", "where", 7)
+    with asynclog.SummaryWriter(str(tmp_path)) as writer:
+        assert writer.log_dir == writer.logdir == str(tmp_path)
+        assert callable(writer.file_writer.add_summary)
