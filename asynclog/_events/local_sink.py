@@ -109,7 +109,9 @@ class RunSink(EventFileSink):
         tempfile.TemporaryFile(dir=self.directory).close()
 
     def room(self) -> int:
-        return self._max_file_bytes - (0 if self._file is None else self._size)
+        return self._max_file_bytes - (
+            len(preamble(self._purge_step)) if self._file is None else self._size
+        )
 
     def write(self, chunk: bytes) -> None:
         super().write(chunk)
@@ -121,7 +123,6 @@ class RunSink(EventFileSink):
         return RunSink(Path(child_run(str(self.directory))), self.naming, self._config)
 
     def _finish_file(self) -> None:
-        self._unsynced.add(Path(self.name))
         try:
             self._close_file()
         except OSError as error:  # raising would have the last chunk written twice

@@ -27,8 +27,10 @@ _PLAIN_URL = re.compile(r"[^:/]+://[^?:]+/[^?:]*")  # no query and no chain, whi
 
 # A pickle finds its log again by this token, so that one process writes one file.
 _by_token: weakref.WeakValueDictionary[str, EventLog] = weakref.WeakValueDictionary()
-# Logs that came in a pickle stay open between the tasks of a pool's worker.
+# Logs that came in a pickle stay open between the tasks of a pool's worker. Only the latest
+# do, since nobody tells the worker when the parent is done with one.
 _received: dict[str, EventLog] = {}
+_MAX_RECEIVED = 16
 
 
 class EventLog(RecordHandle):
@@ -103,6 +105,8 @@ def _receive(
         log = EventLog.in_directory(child_run(location), naming, config)
         log._token, log._run = token, (location, naming)
         _by_token[token] = _received[token] = log
+        if len(_received) > _MAX_RECEIVED:
+            _received.pop(next(iter(_received)), None)
         if is_closed:
             log.pipeline.close()
     return log

@@ -11,6 +11,7 @@ import errno
 import itertools
 import os
 import random
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -86,6 +87,8 @@ class Uploader:
         return future
 
     def stop(self) -> None:
+        if sys.is_finalizing():
+            return  # Python has stopped the thread, perhaps while it held the lock
         with self._changed:
             self._stopped = True
             self._changed.notify_all()

@@ -39,6 +39,8 @@ class WriterConfig:
         value = getattr(self, name)
         if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) > 0:
             raise InvalidValueError(f"{name} is {value!r}; use a number of {unit} above 0")
+        if type(value).__module__ != "builtins":  # locks refuse a NumPy number as a timeout
+            object.__setattr__(self, name, float(value))
 
 
 class WriterSettings(TypedDict, total=False):

@@ -93,4 +93,5 @@ class FileSink(Sink):
     def _close_file(self) -> None:
         file, self._file = self._file, None
         if file is not None:
+            self._unsynced.add(Path(self.name))
             file.close()

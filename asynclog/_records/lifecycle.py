@@ -28,6 +28,10 @@ unfinished: set[Member] = set()
 last_hook_ran = False
 
 
+def is_our_thread() -> bool:
+    return threading.current_thread().name.startswith("asynclog-")
+
+
 def _drain_all() -> None:
     since = time.monotonic()  # the workers run side by side, so they share one timeout
     for member in list(unfinished):

@@ -6,8 +6,8 @@ The writers only differ in how they wait. What a wait's outcome means is decided
 from __future__ import annotations
 
 import errno
+import math
 import sys
-import threading
 import time
 from collections.abc import Callable
 
@@ -19,7 +19,10 @@ from asynclog._records.sink import Sink
 from asynclog._records.waiter import Action, Waiter
 from asynclog._records.worker import RETRY_SECONDS, Worker
 from asynclog._warn import warn
-from asynclog.errors import AsynclogWarning, QueueFullError, WriteError, WriterClosedError
+from asynclog.errors import AsynclogWarning, QueueFullError, WriteError
+
+# A signal handler that uses the writer can swallow a wake-up of the call that it interrupted.
+_RECHECK_SECONDS = 0.05
 
 
 class Pipeline:
@@ -52,6 +55,10 @@ class Pipeline:
         except QueueFullError:
             self._refuse(failure)
             return None
+        if self.worker.finished and self.worker.loss is None:  # a signal handler has just closed
+            if not self.queue.is_empty():
+                self.queue.check_open()
+            return None
         if waiter is None and failure is not None:
             self._note_failure(failure)
         return waiter
@@ -62,13 +69,10 @@ class Pipeline:
             return None
         waiter = new_waiter()
         waiter.action = action
-        try:
-            return self.queue.wait_for_all(waiter)
-        except WriterClosedError:
+        with self.queue.lock:
             if self.worker.finished:
                 return None
-            self.worker.close("", waiter)  # closing stores everything too
-            return waiter
+            return self.queue.wait_for_all(waiter)  # also while closing, which has not ended
 
     def close(self, closer: Waiter | None = None) -> None:
         """Begin to close. Safe from a finaliser."""
@@ -78,18 +82,23 @@ class Pipeline:
 
     def block(self, waiter: Waiter, since: float | None = None) -> None:
         """Wait for the waiter; with `since`, no longer than storage keeps making progress."""
-        if threading.current_thread() is self.worker.thread:
-            return  # a finaliser that the worker happened to run; it cannot wait for itself
+        if lifecycle.is_our_thread():
+            return  # a finaliser that one of our threads happened to run: it may be the one needed
         if since is None and sys.is_finalizing():
             since = time.monotonic()
         try:
             with self.queue.lock:
                 while not waiter.done:
-                    timeout = None if since is None else self.patience_left(since)
-                    if not waiter.done:
-                        self.queue.waker.threads.wait(timeout)
-        except BaseException:
+                    left = _RECHECK_SECONDS if since is None else self.patience_left(since)
+                    if not (
+                        waiter.done or self.queue.waker.threads.wait(min(left, _RECHECK_SECONDS))
+                    ):
+                        self.worker.remind()
+        except BaseException as error:
             self.queue.withdraw(waiter)
+            interruption = error.__context__
+            if type(error) is RuntimeError and isinstance(interruption, KeyboardInterrupt):
+                raise interruption from None  # it came while `wait` had let go of the lock
             raise
 
     def patience_left(self, since: float) -> float:
@@ -113,6 +122,8 @@ class Pipeline:
             self._note_failure(error)
         elif waiter.action in (self.sink.open, self.sink.prepare):
             raise self._write_error(error, "the writer cannot start") from error
+        elif waiter.action is not None and self.queue.failure is None and not self.worker.loss:
+            raise self._write_error(error, "the records are written, but not durable") from error
         else:
             fate = "has given up" if self.worker.loss else "keeps its records and tries again"
             raise self._write_error(error, f"the writer {fate}") from error
@@ -184,12 +195,14 @@ class Pipeline:
     def drain_for_exit(self, since: float) -> None:
         """Store what is pending, but stay open: other exit handlers may still write."""
         self.sink.exiting = True
+        give_up_at = math.inf
         while waiter := self.request(Waiter, self.sink.before_exit):
             self.block(waiter, since)
             if waiter.error is None:
                 break
-            overdue = time.monotonic() - since >= self.config.close_timeout
-            if overdue or sys.is_finalizing() or self.sink.is_lasting(waiter.error):
+            give_up_at = min(give_up_at, time.monotonic() + self.config.close_timeout)
+            overdue = time.monotonic() >= give_up_at or self.worker.patience_left(since) <= 0
+            if overdue or self.sink.is_lasting(waiter.error):
                 self.worker.abandon(waiter.error)
             else:
                 time.sleep(min(RETRY_SECONDS, self.config.close_timeout))

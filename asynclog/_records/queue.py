@@ -14,11 +14,11 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from asynclog._records.config import WriterConfig
+from asynclog._records.config import WriterConfig, as_timeout
 from asynclog._records.sink import Sink
 from asynclog._records.waiter import Waiter, Waker
 from asynclog.errors import QueueFullError, WriterClosedError
@@ -78,7 +78,7 @@ class RecordQueue:
         self._entries: list[Entry] = []  # older than the batch, and not yet with the worker
         self._entry_bytes = 0
         self._held_bytes = self._held_records = 0  # the entries, and what the worker holds
-        self.line: deque[Waiter] = deque()
+        self.line: OrderedDict[Waiter, None] = OrderedDict()
         self._waiters: dict[Waiter, None] = {}  # an ordered set: those of the next attempt
         self._attempts = self._written = self._dropped = self._errors = 0
 
@@ -107,8 +107,8 @@ class RecordQueue:
             if total > BATCH_BYTES or total > room or self.line or self.closed_because is not None:
                 return False
             self._batch_bytes = total
-            self._batch.append(payload)
             self._waiters[waiter] = None
+            self._batch.append(payload)
             if self.due_at:
                 self._call_worker(0.0)
             return True
@@ -144,15 +144,13 @@ class RecordQueue:
     def wait_for_all(self, waiter: Waiter) -> Waiter:
         """Have the waiter woken after a fresh attempt on every earlier call."""
         with self.lock:
-            self.check_open()
             return self._enlist(waiter)
 
     def withdraw(self, waiter: Waiter) -> None:
         """The call gave up. A record that was admitted stays; one in line is never written."""
         with self.lock:
             self._waiters.pop(waiter, None)
-            if waiter in self.line:
-                self.line.remove(waiter)
+            self.line.pop(waiter, None)
 
     def close(self, reason: str) -> None:
         with self.lock:
@@ -218,7 +216,7 @@ class RecordQueue:
         if self.failure is None and self._entry_bytes + self._batch_bytes >= enough:
             self._call_worker(0.0)
         else:  # half the interval, which leaves the other half for encoding and writing
-            self._call_worker(time.monotonic() + self._config.flush_interval / 2)
+            self._call_worker(time.monotonic() + as_timeout(self._config.flush_interval) / 2)
         if self.failure is None and self.due_at < math.inf:
             self._batch_limit = int(min(enough, limit - self._held_bytes))
 
@@ -226,7 +224,7 @@ class RecordQueue:
         waiter.attempt = self._attempts
         if self.line or waiter.record is not None:
             self._batch_limit = 0
-            self.line.append(waiter)
+            self.line[waiter] = None
         else:
             self._waiters[waiter] = None
         self._call_worker(0.0)
@@ -269,16 +267,18 @@ class RecordQueue:
             with self.lock:
                 if not self.line:
                     break
-                waiter = self.line[0]
+                waiter = next(iter(self.line))
                 record = waiter.record
                 if record is not None and not self._fits(_cost(record)):
                     break
             if isinstance(record, Job):
                 record = record.snapshot()
             with self.lock:
-                if not self.line or self.line[0] is not waiter:
+                if waiter not in self.line:
                     continue  # withdrawn during the copy
-                self.line.popleft()
+                del self.line[waiter]
+                if waiter.future is not None and waiter.future.cancelled():
+                    continue  # its task has yet to withdraw it
                 waiter.record = None
                 if record is not None:
                     self._append(record, _cost(record))
@@ -296,9 +296,9 @@ class RecordQueue:
             self.failure = error
             self._errors += 1
             self._batch_limit = 0
-            refused = []
-            while self.line and self.line[0].attempt < self._attempts:
-                refused.append(self.line.popleft())
+            refused = [waiter for waiter in self.line if waiter.attempt < self._attempts]
+            for waiter in refused:
+                del self.line[waiter]
             return refused
 
     def abandon(self, written: int) -> tuple[int, list[Waiter]]:

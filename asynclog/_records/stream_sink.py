@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from asynclog._records.lifecycle import is_our_thread
 from asynclog._records.sink import SLICE_BYTES, Sink, as_os_error, fsync
 from asynclog.errors import InvalidValueError
 
@@ -30,6 +31,7 @@ class _StreamSink(Sink):
             raise InvalidValueError(f"{self.name} takes text; open it in binary mode")
         self._stream = stream
         self._preamble = preamble
+        self._sent = 0  # not `taken`: nothing counts as stored until the stream is flushed
         self._failure: OSError | None = None
 
     def prepare(self) -> None:
@@ -42,10 +44,9 @@ class _StreamSink(Sink):
             self._send(self._preamble() + chunk)
         except Exception as error:
             self._failure = as_os_error(error)
-            self.taken = 0  # what was not flushed does not count
             raise self._failure from self._failure.__cause__
         self._preamble = bytes
-        self.taken = 0
+        self._sent = 0
 
     def sync(self) -> None:
         try:
@@ -60,12 +61,14 @@ class _StreamSink(Sink):
     @abc.abstractmethod
     def _send(self, data: bytes) -> None: ...
 
-    def _note_written(self, result: object, piece: bytes) -> None:
+    def _note_written(self, result: Any, piece: bytes) -> None:
         """Raw streams return how much they took; others take it all."""
-        count = result if type(result) is int else len(piece)
+        count = (
+            result if type(result) is int or isinstance(self._stream, io.RawIOBase) else len(piece)
+        )
         if not count:
             raise OSError(errno.EIO, "the stream took no bytes")
-        self.taken += count
+        self._sent += count
         self.progress_at = time.monotonic()
 
 
@@ -78,7 +81,7 @@ class BlockingStreamSink(_StreamSink):
             raise InvalidValueError(f"{self.name} is asynchronous; use the async writer")
 
     def _send(self, data: bytes) -> None:
-        while piece := data[self.taken : self.taken + SLICE_BYTES]:
+        while piece := data[self._sent : self._sent + SLICE_BYTES]:
             self._note_written(self._stream.write(piece), piece)
         if hasattr(self._stream, "flush"):
             self._stream.flush()
@@ -113,6 +116,8 @@ class AsyncStreamSink(_StreamSink):
 
     def _send(self, data: bytes) -> None:
         loop = self._live_loop()
+        if not is_our_thread():  # the loop would wait for itself
+            raise OSError(errno.EAGAIN, "no thread could be started for the writer")
         ended: concurrent.futures.Future[asyncio.Task[None]] = concurrent.futures.Future()
 
         def start() -> None:
@@ -125,7 +130,8 @@ class AsyncStreamSink(_StreamSink):
                 self._live_loop()
         if ended.result().cancelled():
             raise OSError(errno.ECANCELED, "the write to the stream was cancelled")
-        ended.result().result()
+        if (error := ended.result().exception()) is not None:
+            raise as_os_error(error)  # even SystemExit, which would end the worker
 
     def _live_loop(self) -> asyncio.AbstractEventLoop:
         loop = self._loop
@@ -135,7 +141,7 @@ class AsyncStreamSink(_StreamSink):
 
     async def _send_on_loop(self, data: bytes) -> None:
         stream = self._stream
-        while piece := data[self.taken : self.taken + SLICE_BYTES]:
+        while piece := data[self._sent : self._sent + SLICE_BYTES]:
             # A StreamWriter on a lost connection takes bytes and throws them away.
             if hasattr(stream, "is_closing") and stream.is_closing():
                 raise ConnectionResetError(errno.ECONNRESET, "the connection is closed")

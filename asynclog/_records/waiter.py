@@ -58,6 +58,8 @@ class Waker:
         by_loop: dict[asyncio.AbstractEventLoop, Futures] = {}
         any_thread = False
         for waiter in waiters:
+            if waiter.done:
+                continue
             waiter.error = error
             waiter.done = True
             if waiter.future is None:

@@ -87,6 +87,10 @@ class Worker:
         else:
             self.thread = thread
 
+    def remind(self) -> None:
+        if self.queue.due_at == 0 and self._doorbell.empty():
+            self._doorbell.put(None)
+
     def let_run(self) -> None:
         """Hand over the interpreter lock, if the worker may be waiting for it.
 
@@ -172,6 +176,8 @@ class Worker:
         except Exception as error:
             self._fail(as_os_error(error), closing)
             return
+        if self.finished:
+            return  # it was given up meanwhile, and everyone has been told
         queue.failure = None
         self._answer(self._attending)
         self._attending = ()
@@ -307,13 +313,15 @@ class Worker:
             self.abandon(error)
 
     def _finish_if_drained(self) -> None:
-        if self.finished or not self.queue.is_empty() or self.queue.due_at < math.inf:
+        if not self.queue.is_empty() or self.queue.due_at < math.inf:
             return
         if (error := self._close_sink()) is not None:
             self.abandon(error)
             return
         with self.queue.lock:
             self.finished = True
+            late = self.queue.take(self._backlog)  # flushes that came while the sink closed
+        self._answer(late)
         self._wake_closers()
 
     def _wake_closers(self) -> None:

@@ -12,12 +12,12 @@ from asynclog._summaries.arrays import Array, as_real_array
 from asynclog._summaries.draft import check_size, invalid, show
 
 
-def as_batch(tag: str, pictures: Any, layout: Any, axis: str) -> Array:
+def as_batch(tag: str, pictures: Any, layout: Any, axis: str, has_range: bool = False) -> Array:
     """Shape (count, height, width, channels). `axis` is the letter of the count in a layout."""
     if isinstance(layout, str) and axis not in layout.upper():
         layout = axis + layout
     if not hasattr(pictures, "shape"):
-        pictures, are_objects = _stack(tag, pictures)
+        pictures, are_objects = _stack(tag, pictures, has_range)
         if are_objects:
             layout = axis + "HWC"
     array = as_real_array(tag, pictures)
@@ -47,7 +47,7 @@ def to_pillow(picture: Array) -> Any:
     )
 
 
-def _stack(tag: str, pictures: Any) -> tuple[Array, bool]:
+def _stack(tag: str, pictures: Any, has_range: bool) -> tuple[Array, bool]:
     """The pictures as one array, and whether they were PIL images or figures."""
     if not isinstance(pictures, Iterable) or isinstance(pictures, str | bytes | Mapping):
         raise invalid(tag, f"expected an array or a list of pictures, got {show(pictures)}")
@@ -55,7 +55,11 @@ def _stack(tag: str, pictures: Any) -> tuple[Array, bool]:
     are_objects = False
     for item in pictures:
         are_objects = pixels.is_picture_object(item)
-        array = pixels.as_picture(tag, item, None) if are_objects else as_real_array(tag, item)
+        array = (
+            pixels.as_picture(tag, item, None, has_range)
+            if are_objects
+            else as_real_array(tag, item)
+        )
         if arrays and are_objects and array.shape[2] != arrays[0].shape[-1]:
             # Pillow gives the frames of one file in different modes.
             arrays, array = [_as_rgba(earlier) for earlier in arrays], _as_rgba(array)

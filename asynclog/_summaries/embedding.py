@@ -58,7 +58,7 @@ def draft(
     if grid is not None and (count := max(map(len, grid.columns), default=0)) != len(vectors):
         raise invalid(tag, f"there are {count} labels for {len(vectors)} vectors")
     if images is not None:
-        images = batches.as_batch(tag, images, layout, "N")
+        images = batches.as_batch(tag, images, layout, "N", value_range is not None)
         if len(images) != len(vectors):
             raise invalid(tag, f"there are {len(images)} images for {len(vectors)} vectors")
     inputs = tag, step, vectors, grid, images, pixels.check_value_range(tag, value_range)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ class EncodedImage(NamedTuple):
 
 def draft(tag: str, image: Any, layout: str | None, value_range: Any, format: str) -> Draft:
     tag = check_tag(tag)
-    return _draft(tag, {tag: image}, layout, value_range, format)
+    return _draft(tag, [(tag, image)], layout, value_range, format)
 
 
 def list_draft(tag: str, images: Any, layout: str | None, value_range: Any, format: str) -> Draft:
@@ -49,31 +49,39 @@ def list_draft(tag: str, images: Any, layout: str | None, value_range: Any, form
         raise invalid(tag, f"expected a list or a batch of images, got {show(images)}")
     if isinstance(layout, str):
         layout = layout.upper().removeprefix("N")
-    tagged = {check_tag(f"{tag}/image/{index}"): image for index, image in enumerate(images)}
-    return _draft(tag, tagged, layout, value_range, format)
+    tagged = ((check_tag(f"{tag}/image/{index}"), image) for index, image in enumerate(images))
+    # A generator may fill one buffer again and again.
+    copy_now = not isinstance(images, Sequence | np.ndarray)
+    return _draft(tag, tagged, layout, value_range, format, copy_now)
 
 
 def _draft(
-    name: str, images: dict[str, Any], layout: str | None, value_range: Any, format: str
+    name: str,
+    images: Iterable[tuple[str, Any]],
+    layout: str | None,
+    value_range: Any,
+    format: str,
+    copy_now: bool = False,
 ) -> Draft:
     if not isinstance(format, str) or format.lower() not in ("png", "jpeg", "jpg"):
         raise invalid(name, f"format={show(format)}; use 'png' or 'jpeg'")
     as_png = format.lower() == "png"
     value_range = pixels.check_value_range(name, value_range)
-    sources = [_source(tag, image, layout, as_png) for tag, image in images.items()]
-    sizes = (len(item.data[0]) if isinstance(item, EncodedImage) else item.size for item in sources)
-    check_size(name, sum(sizes))
-    tags = tuple(images)
-    return Draft(KIND, tags, _encode, (name, tags, value_range, as_png, *sources))
-
-
-def _source(tag: str, image: Any, layout: str | None, as_png: bool) -> Array | EncodedImage:
-    if isinstance(image, bytes | bytearray | memoryview):
-        return _identify(tag, bytes(image))
-    picture = pixels.as_picture(tag, image, layout)
-    if not as_png and max(picture.shape) > _JPEG_MAX_SIDE:
-        raise invalid(tag, f"a JPEG is at most {_JPEG_MAX_SIDE:,} pixels a side; use PNG")
-    return picture
+    sources: dict[str, Array | EncodedImage] = {}
+    size = 0
+    for tag, image in images:
+        if isinstance(image, bytes | bytearray | memoryview):
+            sources[tag] = encoded = _identify(tag, bytes(image))
+            size += len(encoded.data[0])
+        else:
+            picture = pixels.as_picture(tag, image, layout, value_range is not None)
+            if not as_png and max(picture.shape) > _JPEG_MAX_SIDE:
+                raise invalid(tag, f"a JPEG is at most {_JPEG_MAX_SIDE:,} pixels a side; use PNG")
+            sources[tag] = picture.copy() if copy_now else picture
+            size += picture.size
+        check_size(name, size)
+    tags = tuple(sources)
+    return Draft(KIND, tags, _encode, (name, tags, value_range, as_png, *sources.values()))
 
 
 def _identify(tag: str, data: bytes) -> EncodedImage:

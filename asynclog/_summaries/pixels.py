@@ -21,10 +21,11 @@ def is_picture_object(value: object) -> bool:
     return hasattr(value, "getbands") or hasattr(value, "savefig")
 
 
-def as_picture(tag: str, image: Any, layout: str | None) -> Array:
+def as_picture(tag: str, image: Any, layout: str | None, has_range: bool) -> Array:
     """A view of shape (height, width, channels), still in its own dtype. For the caller."""
     if is_picture_object(image):
-        array = _from_pillow(tag, image) if hasattr(image, "getbands") else _from_figure(image)
+        is_pillow = hasattr(image, "getbands")
+        array = _from_pillow(tag, image, has_range) if is_pillow else _from_figure(tag, image)
         layout = "HWC"[: array.ndim]
     else:
         array = as_real_array(tag, image)
@@ -109,11 +110,11 @@ def without_alpha(picture: Array) -> Array:
     return blended.astype(np.uint8)
 
 
-def _from_pillow(tag: str, image: Any) -> Array:
+def _from_pillow(tag: str, image: Any, has_range: bool) -> Array:
     try:
         mode = image.mode
         if mode in ("I", "F") or mode.startswith("I;16"):
-            return _from_deep_gray(np.asarray(image))
+            return np.asarray(image) if has_range else _from_deep_gray(np.asarray(image))
         if mode == "La":
             image = image.convert("LA")
         elif mode not in _PLAIN_MODES or "transparency" in image.info:
@@ -128,12 +129,12 @@ def _from_deep_gray(array: Array) -> Array:
     if array.dtype.kind == "u" or not array.size:
         return array
     peak = np.fmax.reduce(array, axis=None)
-    if peak > 255:
+    if peak > 2 * 255:  # a little over a range is that range, clipped
         return array / 65535
-    return array / 255 if array.dtype.kind == "f" and peak > 1 else array
+    return array / 255 if array.dtype.kind == "f" and peak > 2 else array
 
 
-def _from_figure(figure: Any) -> Array:
+def _from_figure(tag: str, figure: Any) -> Array:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     figure = getattr(figure, "figure", figure)  # a seaborn grid holds one
@@ -142,5 +143,7 @@ def _from_figure(figure: Any) -> Array:
         canvas = FigureCanvasAgg(figure)
         canvas.draw()
         return np.asarray(canvas.buffer_rgba())
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise invalid(tag, f"matplotlib cannot draw the figure: {error}") from error
     finally:
         figure.set_canvas(original)

@@ -22,7 +22,12 @@ _PALETTE_SIZE = 256
 
 def draft(tag: str, frames: Any, fps: Any, layout: str | None, value_range: Any) -> Draft:
     tag = check_tag(tag)
-    return _draft(tag, batches.as_batch(tag, frames, layout, "T")[None], fps, value_range)
+    return _draft(
+        tag,
+        batches.as_batch(tag, frames, layout, "T", value_range is not None)[None],
+        fps,
+        value_range,
+    )
 
 
 def grid_draft(tag: str, clips: Any, fps: Any, layout: str, value_range: Any) -> Draft:

@@ -56,6 +56,24 @@ def test_the_tasks_of_a_pool_worker_share_one_file(tmp_path, method):
     assert (len(files_of(child)), steps_of(child)) == (1, [0, 1, 2, 3, 4])
 
 
+def test_a_pool_worker_does_not_keep_every_writer_it_was_sent(tmp_path):
+    source = """
+        import multiprocessing, threading
+        from concurrent.futures import ProcessPoolExecutor
+
+        def trial(writer):
+            writer.write_scalar("x", 0, 1.0)
+            return threading.active_count()
+
+        if __name__ == "__main__":
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                print(max(pool.map(trial, (EventWriter(f"{logdir}/{n}") for n in range(100)))))
+    """
+    output, _ = programs.run(tmp_path, source, tmp_path)
+    assert int(output) < 40
+    assert len([*tmp_path.glob("*/*/*tfevents*")]) == 100
+
+
 def test_forking_while_other_threads_write_never_deadlocks(tmp_path):
     source = """
         import itertools, threading

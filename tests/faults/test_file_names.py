@@ -37,5 +37,5 @@ def test_rotation_ends_each_file_just_past_the_limit(tmp_path, auto_flush):
         for step in range(300):
             writer.write_scalar("x", step, 1.0)
     *full, last = [file.stat().st_size for file in files_of(tmp_path)]
-    assert all(1000 <= size < 1100 for size in full) and 60 < last < 1100
+    assert all(1000 <= size < 1040 for size in full) and 60 < last < 1100
     assert steps_of(tmp_path) == list(range(300))

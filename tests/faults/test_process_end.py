@@ -118,6 +118,53 @@ def test_a_signal_handler_may_write_and_close(tmp_path):
     assert steps_of(tmp_path, "last") == [7]
 
 
+def test_a_signal_handler_that_writes_and_returns_hangs_nothing(tmp_path):
+    source = """
+        import signal
+        writer, handled, step = EventWriter(logdir), [], 0
+
+        def note(*_):
+            writer.write_scalar("handler", len(handled), 1.0)
+            handled.append(1)
+            signal.setitimer(signal.ITIMER_REAL, 0.0002 * (len(handled) < 300))
+
+        signal.signal(signal.SIGALRM, note)
+        note()
+        while len(handled) < 300:
+            writer.write_scalar("x", step, 1.0)
+            step += 1
+        print(step)
+    """
+    output, _ = programs.run(tmp_path, source, tmp_path)
+    assert steps_of(tmp_path, "handler") == list(range(300))
+    assert steps_of(tmp_path, "x") == list(range(int(output)))
+
+
+@pytest.mark.parametrize("auto_flush", [True, False])
+def test_a_write_that_a_closing_handler_interrupts_is_stored_or_refused(tmp_path, auto_flush):
+    source = f"""
+        import signal
+        for run in range(100):
+            writer = EventWriter(f"{{logdir}}/{{run}}", auto_flush={auto_flush})
+            writer.write_scalars(0, {{"x": 1.0}})
+            signal.signal(signal.SIGALRM, lambda *_: writer.close())
+            signal.setitimer(signal.ITIMER_REAL, 0.0003 + run * 1e-6)
+            try:
+                for step in range(1, 10**8):
+                    writer.write_scalars(step, {{"x": 1.0}})
+            except WriterClosedError:
+                print(step)
+    """
+    output, _ = programs.run(tmp_path, source, tmp_path)
+    stored = [len(steps_of(tmp_path / str(run))) for run in range(100)]
+    assert stored == [*map(int, output.split())]
+
+
+def test_an_endless_flush_interval_still_ends_at_exit(tmp_path):
+    programs.run(tmp_path, FILL.replace("3600", "float('inf')"), tmp_path)
+    assert steps_of(tmp_path) == FIFTY
+
+
 def test_an_exit_handler_that_runs_after_ours_may_still_write(tmp_path):
     source = """
         import atexit

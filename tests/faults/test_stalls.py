@@ -174,3 +174,25 @@ async def test_a_nowait_call_does_not_let_the_next_await_return_early(stalled):
     await started(asyncio.sleep(0))
     assert not awaited.done()
     assert await steps_after_close(writer, stalled) == [0, 1, 2]
+
+
+async def test_no_call_reports_success_for_what_close_gave_up(stalled):
+    writer = await plugged(stalled, close_timeout=0.1)
+    calls = await started(writer.write_scalar("x", 1, 1.0), writer.close(), writer.flush())
+    outcomes = await asyncio.gather(*calls, return_exceptions=True)
+    assert [*map(type, outcomes)] == [WriteError] * 3
+
+
+async def test_a_stream_that_is_stuck_in_its_flush_has_stored_nothing():
+    class Buffering:
+        async def write(self, data):
+            pass
+
+        async def flush(self):
+            await asyncio.Future()
+
+    writer = AsyncEventWriter.from_writer(Buffering(), auto_flush=False, close_timeout=0.3)
+    for step in range(9):
+        await writer.write_scalar("x", step, 1.0)
+    with pytest.raises(WriteError, match="9 events were lost"):
+        await writer.close()

@@ -266,3 +266,28 @@ async def test_close_cancels_the_write_to_a_stream_that_never_answers():
     with pytest.raises(WriteError, match="1 event was lost"):
         await writer.close()
     await cancelled.wait()
+
+
+def test_a_raw_stream_that_would_block_is_an_error():
+    reader, descriptor = os.pipe()
+    os.set_blocking(descriptor, False)
+    with open(reader, "rb"), open(descriptor, "wb", buffering=0) as stream:
+        writer = EventWriter.from_writer(stream)
+        with pytest.raises(WriteError, match="took no bytes"):
+            writer.write_tensor("x", 0, np.zeros(2**18))
+        with pytest.raises(WriteError, match="1 event was lost"):
+            writer.close()
+
+
+async def test_a_durable_flush_during_close_still_syncs(tmp_path, synced):
+    writer = AsyncEventWriter(tmp_path)
+    writer.nowait.write_histogram("x", 0, np.arange(10**6)[::-1])
+    await asyncio.gather(writer.close(), writer.flush(durable=True))
+    assert writer.path.stat().st_ino in synced
+
+
+def test_numpy_numbers_work_as_settings(tmp_path, synced):
+    settings = {"flush_interval": np.float32(0.01), "fsync_interval": np.float32(0.01)}
+    with EventWriter(tmp_path, auto_flush=False, **settings) as writer:
+        writer.write_scalar("x", 0, 1.0)
+        assert until(lambda: writer.path and writer.path.stat().st_ino in synced)

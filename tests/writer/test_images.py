@@ -155,3 +155,21 @@ def test_a_list_is_one_event(writer, tmp_path, images, expected):
 )
 def test_bad_input_is_refused(refused, kind, image, options, cause):
     refused(kind, image, cause, **options)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_a_deep_pillow_image_follows_value_range(shown, dtype):
+    image = Image.fromarray(np.array([[0, 200, 1000]], dtype))
+    assert shown(image, value_range=(0, 1000)) == [[0, 51, 255]]
+
+
+def test_a_float_pillow_image_just_over_one_is_clipped(shown):
+    with pytest.warns(AsynclogWarning, match="clipped"):
+        assert shown(Image.fromarray(np.array([[0.5, 1.01]], np.float32))) == [[128, 255]]
+
+
+def test_a_generator_may_refill_one_buffer(writer, tmp_path):
+    buffer = np.zeros((2, 2), np.uint8)
+    writer.write_image_list("x", 0, (np.add(buffer, 10, out=buffer) for _ in range(3)))
+    images = [value.image for value in events_of(tmp_path)[1].summary.value]
+    assert [pixels_of(image.encoded_image_string).max() for image in images] == [10, 20, 30]
