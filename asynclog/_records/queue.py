@@ -85,7 +85,7 @@ class RecordQueue:
         self.due_at = math.inf  # when the worker must come, on the monotonic clock
         self.failure: OSError | None = None  # of the last attempt
         self.closed_because: str | None = None
-        self._abandoned = False
+        self.is_abandoned = False
 
     # The callers' side.
 
@@ -255,7 +255,7 @@ class RecordQueue:
 
     def release(self, cost: int, written: int = 0, dropped: int = 0) -> None:
         with self.lock:
-            if not self._abandoned:
+            if not self.is_abandoned:
                 self._held_bytes -= cost
                 self._held_records -= written + dropped
                 self._written += written
@@ -307,7 +307,7 @@ class RecordQueue:
             waiters = self.take(deque())
             lost = self._held_records - written
             self.release(self._held_bytes, written, lost)
-            self._abandoned = True
+            self.is_abandoned = True
             waiting = [*waiters, *self.line]
             self.line.clear()
             return lost, waiting

@@ -1,4 +1,4 @@
-"""The thread that encodes, frames and stores a queue's records.
+"""The thread that stores a queue's records: when it runs, whom it tells, and how it ends.
 
 It never warns and never raises: it records what it found, for a caller to say. After a failure it
 keeps every record, and tries again when a call asks for it or after `RETRY_SECONDS`.
@@ -10,7 +10,6 @@ import errno
 import math
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
@@ -18,15 +17,13 @@ from queue import Empty, SimpleQueue
 from time import monotonic, sleep
 
 from asynclog._framing.codec import Codec
-from asynclog._records import lookahead
+from asynclog._records.backlog import Backlog
 from asynclog._records.config import WriterConfig, as_timeout
-from asynclog._records.queue import BATCH_BYTES, PAYLOAD_OVERHEAD, Entry, Job, RecordQueue
+from asynclog._records.queue import RecordQueue
 from asynclog._records.sink import Sink, as_os_error
 from asynclog._records.waiter import Waiter
 
 RETRY_SECONDS = 0.25
-# Records that are ready wait no longer than this for later ones to be encoded.
-_GATHER_SECONDS = 0.01
 _HANDOVER_SECONDS = 2e-5
 
 
@@ -42,7 +39,6 @@ class Worker:
         self.queue = RecordQueue(config, self.wake)
         self._wake_waiters = self.queue.waker.wake
         self.sink = sink
-        self._codec = codec
         self._config = config
         self._on_start, self._on_end = on_start, on_end
 
@@ -50,13 +46,9 @@ class Worker:
         self._only_one_thread = threading.Lock()
         self._doorbell: SimpleQueue[None] = SimpleQueue()
 
-        self._backlog: deque[Entry] = deque()
-        self._payloads: list[bytes] = []  # encoded, and next in turn
-        self._framed: list[bytes] = []  # the first of them, which `_chunk` holds
-        self._chunk = b""
+        self._backlog = Backlog(self.queue, sink, codec)
         self._attending: Iterable[Waiter] = ()
         self._is_at_work = False
-        self._progress_at = 0.0
         self._retry_at = self._fsync_at = self._closing_since = math.inf
 
         self.finished = False
@@ -118,7 +110,7 @@ class Worker:
         """The seconds until storage has made no progress for `close_timeout`."""
         if sys.is_finalizing():
             return 0.0
-        last_sign_of_life = max(since, self._progress_at, self.sink.progress_at)
+        last_sign_of_life = max(since, self._backlog.encoded_at, self.sink.progress_at)
         return min(last_sign_of_life - monotonic(), 0.0) + self._config.close_timeout
 
     def abandon(self, cause: OSError | None = None) -> None:
@@ -129,7 +121,7 @@ class Worker:
             or self.queue.failure
             or OSError(errno.ETIMEDOUT, f"storage made no progress for {timeout:g} s")
         )
-        stored = self._count_records(self._framed, self.sink.taken)
+        stored = self._backlog.stored_of_chunk()
         with self.queue.lock:
             if self.finished:
                 return
@@ -158,7 +150,6 @@ class Worker:
             except Empty:
                 pass
         self._backlog.clear()
-        self._payloads, self._framed, self._chunk = [], [], b""
         if self.loss is not None:
             self._close_sink()
         self._on_end()
@@ -166,12 +157,12 @@ class Worker:
     def _attempt(self) -> None:
         queue = self.queue
         with queue.lock:
-            self._attending = queue.take(self._backlog)
+            self._attending = queue.take(self._backlog.entries)
             closing = queue.closed_because is not None
         self._retry_at = math.inf
         try:
-            self._store_backlog()
-            if self._fsync_at < math.inf or self.sink.tick_at < math.inf:
+            self._backlog.store()
+            if self._config.fsync_interval or self.sink.tick_at < math.inf:
                 self._do_what_is_due()
         except Exception as error:
             self._fail(as_os_error(error), closing)
@@ -184,83 +175,13 @@ class Worker:
         if closing:
             self._finish_if_drained()
 
-    def _store_backlog(self) -> None:
-        backlog = self._backlog
-        while not self.finished:
-            if self.queue.line:
-                self.queue.admit_from_line()
-            if self._payloads:
-                self._store_chunk()
-            elif not backlog:
-                return
-            elif len(backlog) == 1 and isinstance(work := backlog[0][0], list):
-                self._payloads = work  # the usual case, with nothing to gather
-                backlog.clear()
-            else:
-                self._gather()
-
-    def _gather(self) -> None:
-        """Encode from the head of the backlog until there is enough for one write."""
-        gathered, deadline = 0, math.inf
-        while self._backlog and gathered < BATCH_BYTES:
-            work, cost = self._backlog[0]
-            gathered += cost
-            if isinstance(work, list):
-                self._payloads += work
-                self._backlog.popleft()
-            elif not isinstance(work, Job):
-                self._replace_head(work(self.sink))
-            elif (now := monotonic()) < deadline:
-                deadline = min(deadline, now + _GATHER_SECONDS)
-                self._encode_head(work, cost)
-            else:
-                return
-
-    def _encode_head(self, job: Job, cost: int) -> None:
-        self._progress_at = math.inf  # slow encoding is not a stall
-        lookahead.start_next(self._backlog)
-        encoded = job.encode()
-        self._progress_at = monotonic()
-        if callable(encoded):
-            self._backlog[0] = encoded, cost
-        else:
-            self._replace_head(encoded)
-
-    def _replace_head(self, payload: bytes | None) -> None:
-        """The payload takes the place of the input that it was made from."""
-        cost = self._backlog.popleft()[1]
-        if payload is None:
-            self.queue.release(cost, dropped=1)
-        else:
-            self._payloads.append(payload)
-            self.queue.release(cost - len(payload) - PAYLOAD_OVERHEAD)
-
-    def _store_chunk(self) -> None:
-        if not self._chunk:
-            self._framed, self._chunk = self._payloads, self._codec.encode_many(self._payloads)
-            if len(self._chunk) > (room := self.sink.room()):
-                self._framed = self._payloads[: self._count_records(self._payloads, room - 1) + 1]
-                self._chunk = self._codec.encode_many(self._framed)
-        self.sink.write(self._chunk)
-        stored, self._framed, self._chunk = self._framed, [], b""
-        count = len(stored)
-        self._payloads = self._payloads[count:]
-        self.queue.release(sum(map(len, stored)) + count * PAYLOAD_OVERHEAD, count)
-        if self._config.fsync_interval is not None and self._fsync_at == math.inf:
-            self._fsync_at = monotonic() + self._config.fsync_interval
-
-    def _count_records(self, payloads: list[bytes], size: int) -> int:
-        """How many of the payloads, framed, lie wholly within `size` bytes."""
-        for count, payload in enumerate(payloads):
-            if len(payload) > size or (size := size - len(self._codec.encode(payload))) < 0:
-                return count
-        return len(payloads)
-
     def _do_what_is_due(self) -> None:
         now = monotonic()
         closing = self.queue.closed_because is not None
+        if self._config.fsync_interval and self._backlog.needs_sync:
+            self._fsync_at = min(self._fsync_at, now + self._config.fsync_interval)
         if self._fsync_at <= now or (closing and self._fsync_at < math.inf):
-            self._fsync_at = math.inf
+            self._fsync_at, self._backlog.needs_sync = math.inf, False
             try:
                 self.sink.sync()
             except OSError as error:
@@ -320,7 +241,7 @@ class Worker:
             return
         with self.queue.lock:
             self.finished = True
-            late = self.queue.take(self._backlog)  # flushes that came while the sink closed
+            late = self.queue.take(self._backlog.entries)  # flushes that came while the sink closed
         self._answer(late)
         self._wake_closers()
 
