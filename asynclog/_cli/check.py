@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from asynclog._cli.formats import Format, classify
 from asynclog._cli.outputs import new_files, new_folder
-from asynclog._cli.record_index import RecordIndex
+from asynclog._cli.record_index import RecordIOIndex, TFRecordIndex
 from asynclog._cli.terminal import counted, progress, say
 from asynclog._cli.verifying import Findings, verify
 from asynclog._events.reading.scanning import Inflater, Progress
@@ -40,8 +40,7 @@ def run(options: Namespace) -> int:
         for (file, kind), copy in zip(found, copies, strict=True):
             findings = _check_file(storage, file, kind, copy, advance)
             lines = [f"{file.name}, {_describe(damage)}" for damage in findings.damage]
-            if kind == "recordio":
-                lines += _check_index(storage, file, findings, copy)
+            lines += _check_index(storage, file, kind, findings, copy)
             for line in lines:
                 say(line)
             if findings.unfinished:
@@ -77,16 +76,23 @@ def _check_file(
     return findings
 
 
+def _index_name(name: str, kind: Format) -> str | None:
+    """Where the dataset classes look for the index of a file."""
+    if kind == "recordio" and (path := PurePosixPath(name)).suffix != ".idx":
+        return str(path.with_suffix(".idx"))
+    return f"{name}.idx" if kind == "tfrecord" else None
+
+
 def _check_index(
-    storage: Storage, file: StoredFile, findings: Findings, copy: Path | None
+    storage: Storage, file: StoredFile, kind: Format, findings: Findings, copy: Path | None
 ) -> list[str]:
-    name = str(PurePosixPath(file.relative or file.basename).with_suffix(".idx"))
-    stored = (storage if file.relative else storage.parent()).find(name)
-    if stored is None or name == (file.relative or file.basename):
+    name = _index_name(file.relative or file.basename, kind)
+    stored = (storage if file.relative else storage.parent()).find(name) if name else None
+    if stored is None:
         return []
-    index = RecordIndex(storage, stored, findings)
-    if copy:
-        with copy.with_suffix(".idx").open("xb") as out:
+    index = (RecordIOIndex if kind == "recordio" else TFRecordIndex)(storage, stored, findings)
+    if copy and (copied_name := _index_name(copy.name, kind)):
+        with copy.with_name(copied_name).open("xb") as out:
             out.writelines(index.lines_for_copy())
     return [f"{stored.name}: {problem}" for problem in index.problems]
 
@@ -114,7 +120,7 @@ def _copies(
         with new_folder(target) as draft:
             yield [draft / (file.basename if is_loadable else _LOADABLE_NAME)]
     else:
-        names = [name, Path(name).with_suffix(".idx").name] if kind == "recordio" else [name]
+        names = [name, index] if (index := _index_name(name, kind)) else [name]
         with new_files(target.parent(), names) as draft:
             yield [draft / name]
 

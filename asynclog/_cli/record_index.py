@@ -1,11 +1,12 @@
-"""The `.idx` beside a RecordIO file: whether it matches the records, and one for their copy."""
+"""The `.idx` beside a file of records: whether it matches them, and one for their copy."""
 
 from __future__ import annotations
 
+import contextlib
 import shutil
 import tempfile
 from collections.abc import Iterator
-from itertools import count
+from itertools import accumulate, count
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,16 @@ from asynclog._cli.verifying import Findings
 from asynclog._events.reading.storage import Storage, StoredFile
 from asynclog.errors import CorruptDataError
 from asynclog.recordio._index import DictIndex, KeyIndex, index_line, load_index
+from asynclog.tfrecord._index import load_spans, span_line
 
 
-class RecordIndex:
+class RecordIOIndex:
     def __init__(self, storage: Storage, file: StoredFile, records: Findings) -> None:
         self.problems: list[str] = []
         self._records = records
         self._index: KeyIndex = DictIndex()
         try:
-            self._index = _load(storage, file)
+            self._index = _load_keys(storage, file)
         except CorruptDataError as error:
             self.problems.append(error.reason)
         self._listed = np.array(self._index.offsets, np.int64)
@@ -59,12 +61,44 @@ class RecordIndex:
             yield index_line(key, copied[place])
 
 
-def _load(storage: Storage, file: StoredFile) -> KeyIndex:
-    with tempfile.TemporaryDirectory() as folder:  # the index parser needs a local file
-        path = Path(folder, "index")
-        with storage.open(file) as stream, path.open("wb") as local:
-            shutil.copyfileobj(stream, local)
+class TFRecordIndex:
+    def __init__(self, storage: Storage, file: StoredFile, records: Findings) -> None:
+        self.problems: list[str] = []
+        self._sizes = records.sizes
+        try:
+            with _local_copy(storage, file) as path:
+                offsets, sizes = load_spans(path)
+        except CorruptDataError as error:
+            self.problems.append(error.reason)
+            return
+        found = np.array(records.offsets, np.int64)
+        is_matched = np.isin(offsets, found)
+        places = found.searchsorted(offsets[is_matched])
+        is_matched[is_matched.copy()] = np.array(self._sizes)[places] == sizes[is_matched]
+        if len(stray := offsets[~is_matched]):
+            lines = counted(len(stray), "line")
+            self.problems.append(f"no good record for {lines}, the first with offset {stray[0]}")
+        if len(unlisted := found[~np.isin(found, offsets)]):
+            missing = counted(len(unlisted), "record")
+            self.problems.append(f"no line for {missing}, the first at offset {unlisted[0]}")
+
+    def lines_for_copy(self) -> Iterator[bytes]:
+        return map(span_line, accumulate(self._sizes, initial=0), self._sizes)
+
+
+def _load_keys(storage: Storage, file: StoredFile) -> KeyIndex:
+    with _local_copy(storage, file) as path:
         try:
             return load_index(path, int)
         except CorruptDataError:
             return load_index(path, str)
+
+
+@contextlib.contextmanager
+def _local_copy(storage: Storage, file: StoredFile) -> Iterator[Path]:
+    """The index parser needs a local file."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "index")
+        with storage.open(file) as stream, path.open("wb") as local:
+            shutil.copyfileobj(stream, local)
+        yield path

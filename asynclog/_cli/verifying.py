@@ -39,8 +39,11 @@ class Findings:
     records: int = 0
     damage: list[Damage] = field(default_factory=list)
     unfinished: Damage | None = None  # the cut tail of a log, which may still be being written
-    # For a RecordIO index: where each good record is in the file and in the copy, and its id.
+    # For an index: where each good record of a dataset is in the file.
     offsets: array[int] = field(default_factory=lambda: array("q"))
+    # For a TFRecord index: its framed size.
+    sizes: array[int] = field(default_factory=lambda: array("q"))
+    # For a RecordIO index: where it is in the copy, and its id.
     copied_offsets: array[int] = field(default_factory=lambda: array("q"))
     ids: array[int] = field(default_factory=lambda: array("q"))
 
@@ -63,6 +66,9 @@ def _verify_frames(chunks: Iterator[bytes], copy: BinaryIO | None, *, is_log: bo
         starts = frames.starts - HEADER_BYTES
         is_good = ~np.isin(frames.offset + starts, [each.offset for each in damage])
         findings.records += int(is_good.sum())
+        if not is_log:
+            findings.offsets.extend((frames.offset + starts)[is_good].tolist())
+            findings.sizes.extend((frames.ends + FOOTER_BYTES - starts)[is_good].tolist())
         if copy:
             spans = zip(starts.tolist(), (frames.ends + FOOTER_BYTES).tolist(), strict=True)
             copy.writelines(

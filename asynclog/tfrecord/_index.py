@@ -35,7 +35,7 @@ def build_index(path: StrPath, index_path: StrPath | None = None) -> Path:
             if is_tfrecord(old.read(HEADER_BYTES)):
                 raise InvalidValueError(f"the index would replace the records in {target}")
     with contextlib.closing(RecordFile(path, TFRECORD)) as file, replacing(target) as index:
-        index.writelines(b"%d %d\n" % span for span in _spans(file))
+        index.writelines(span_line(*span) for span in _spans(file))
     return target
 
 
@@ -66,7 +66,7 @@ class IndexedRecords:
         return columns[0::2], columns[1::2]
 
     def _load(self, index_path: StrPath) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        offsets, sizes = read_integer_columns(index_path, parse_offset, _LAYOUT)
+        offsets, sizes = load_spans(index_path)
         self._file.warn_of_unindexed_tail(index_path, offsets)
         return offsets, sizes
 
@@ -99,6 +99,15 @@ class IndexedRecords:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def load_spans(index_path: StrPath) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The offsets and the sizes."""
+    return read_integer_columns(index_path, parse_offset, _LAYOUT)
+
+
+def span_line(offset: int, size: int) -> bytes:
+    return b"%d %d\n" % (offset, size)
 
 
 def _index_beside(path: StrPath) -> Path:

@@ -153,3 +153,33 @@ def test_idx_keeps_its_whole_items(cli, tmp_path, harm, kept, pack):
     (tmp_path / "data").write_bytes(pack(harm((tmp_path / "data").read_bytes())))
     assert f"offset {12 + 8 * kept} " in cli("check", "data", "--repair-to", "fixed", status=1).out
     np.testing.assert_array_equal(idx.read_idx("fixed"), array[:kept])
+
+
+@pytest.mark.parametrize(
+    ("path", "out", "copy"), [("set", "fixed", "fixed/a.tfrecord"), ("set/a.tfrecord", "b", "b")]
+)
+def test_a_repaired_tfrecord_file_gets_an_index_of_its_own(cli, tmp_path, path, out, copy):
+    file = write(tmp_path / "set", b"a", b"bb", b"ccc", b"dddd", name="a.tfrecord")
+    tfrecord.build_index(file)
+    cli("check", path)
+    file.write_bytes(flipped(file.read_bytes(), 29))
+    said = cli("check", path, "--repair-to", out, status=1).out
+    assert "a.tfrecord.idx: no good record for 1 line, the first with offset 17" in said
+    assert (tmp_path / f"{copy}.idx").read_text() == "0 17\n17 19\n36 20\n"
+    with tfrecord.IndexedRecords(copy) as records:
+        assert list(records) == [b"a", b"ccc", b"dddd"]
+
+
+@pytest.mark.parametrize(
+    ("index", "problem"),
+    [
+        ("0 17\n", "no line for 1 record, the first at offset 17"),
+        ("0 17\n17 99\n", "no good record for 1 line"),
+        ("junk", "line 1: found 'junk'"),
+    ],
+)
+def test_a_bad_tfrecord_index_is_found_and_made_again(cli, tmp_path, index, problem):
+    write(tmp_path, b"a", b"bb", name="a")
+    (tmp_path / "a.idx").write_text(index)
+    assert problem in cli("check", "a", "--repair-to", "b", status=1).out
+    assert (tmp_path / "b.idx").read_text() == "0 17\n17 18\n"
