@@ -28,7 +28,7 @@ _LOADABLE_NAME = "events.out.tfevents.0.repaired"
 
 def run(options: Namespace) -> int:
     storage = open_storage(options.path, options.storage_options)
-    found = classify(storage)
+    found = classify(storage, datasets_beside_logs=True)
     target = None
     if options.repair_to is not None:
         target = open_storage(options.repair_to, options.storage_options)

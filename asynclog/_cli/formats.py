@@ -39,15 +39,27 @@ def log_files(storage: Storage) -> list[StoredFile]:
     raise InvalidValueError(f"{storage.name} holds no event files")
 
 
-def classify(storage: Storage) -> list[tuple[StoredFile, Format]]:
+def classify(
+    storage: Storage, *, datasets_beside_logs: bool = False
+) -> list[tuple[StoredFile, Format]]:
     """The one file at a location; or else a folder's event files; or else its dataset files."""
     files = event_files(storage)
     if files and files[0].relative:
-        return [(file, "log") for file in files]
+        logs: list[tuple[StoredFile, Format]] = [(file, "log") for file in files]
+        if not datasets_beside_logs:
+            return logs
+        others = [file for file in storage.list_files() if EVENT_FILE_MARK not in file.basename]
+        return logs + _recognised(storage, others)
     if os.path.exists(storage.name) and files and not os.path.isfile(storage.name):
         raise InvalidValueError(f"{storage.name} is not a regular file, and must be read twice")
+    if found := _recognised(storage, files or storage.list_files()):
+        return found
+    raise InvalidValueError(f"{storage.name} holds no event, TFRecord, RecordIO or IDX files")
+
+
+def _recognised(storage: Storage, files: list[StoredFile]) -> list[tuple[StoredFile, Format]]:
     found = []
-    for file in files or sorted(storage.list_files(), key=lambda file: file.relative):
+    for file in sorted(files, key=lambda file: file.relative):
         with storage.open(file) as stream:
             head = next(Inflater(file.name).read(stream), b"")
         if kind := _format_of(file, head):
@@ -55,8 +67,6 @@ def classify(storage: Storage) -> list[tuple[StoredFile, Format]]:
         elif not file.relative:
             what = describe_start(head) if head else "it is empty"
             raise CorruptDataError(f"not a log, TFRecord, RecordIO or IDX file: {what}", file.name)
-    if not found:
-        raise InvalidValueError(f"{storage.name} holds no event, TFRecord, RecordIO or IDX files")
     return found
 
 

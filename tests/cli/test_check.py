@@ -183,3 +183,12 @@ def test_a_bad_tfrecord_index_is_found_and_made_again(cli, tmp_path, index, prob
     (tmp_path / "a.idx").write_text(index)
     assert problem in cli("check", "a", "--repair-to", "b", status=1).out
     assert (tmp_path / "b.idx").read_text() == "0 17\n17 18\n"
+
+
+def test_datasets_beside_a_log_are_checked_and_repaired(cli, tmp_path):
+    write(tmp_path / "all/run", scalar("x", 1, 1))
+    write_bytes(tmp_path / "all", flipped(framed(b"a", b"b"), 29), "a.tfrecord")
+    write_bytes(tmp_path / "all", b"weights", "model.pt")
+    said = cli("check", "all", "--repair-to", "fixed", status=1).out
+    assert "damaged: 1 problem; 2 good records in 2 files" in said
+    assert snapshot(tmp_path / "fixed") == snapshot(tmp_path / "all") | {"a.tfrecord": framed(b"a")}
