@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, Protocol, TypeAlias
 
 from asynclog._framing.signatures import HEAD_BYTES, detect_compression
+from asynclog._framing.urls import local_path
 from asynclog.errors import InvalidValueError
 
 CHUNK_BYTES = 1 << 20  # hides the cost of a call or a thread hop, and still fits the cache
@@ -67,7 +68,7 @@ class ByteSource:
         self._stream: Any = source
         self._owns_stream = isinstance(source, str | os.PathLike)
         if isinstance(source, str | os.PathLike):
-            self._stream = io.FileIO(os.fspath(source))
+            self._stream = io.FileIO(local_path(source))
         elif not hasattr(source, "read"):
             raise InvalidValueError(
                 f"expected a path or a binary stream, got {type(source).__name__}"
@@ -135,8 +136,8 @@ class PositionalFile:
     """Takes a size and an offset, as `os.pread` does."""
 
     def __init__(self, path: StrPath) -> None:
-        self.name = os.fspath(path)
-        self._absolute_path = os.path.abspath(path)
+        self.name = local_path(path)
+        self._absolute_path = os.path.abspath(self.name)
         self._file = io.FileIO(self.name)
         weakref.finalize(self, self._file.close).atexit = False  # code for mxnet seldom closes
         if hasattr(os, "pread"):

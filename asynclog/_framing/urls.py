@@ -45,6 +45,17 @@ def as_url(location: Location) -> str:
     return url[: start.start("slashes")] + slashes + url[start.end() :]
 
 
+def local_path(location: Location) -> str:
+    """For what only opens local files: the path with `~` expanded, or an error for a URL."""
+    path = os.fsdecode(location)
+    if is_url(url := path.replace(os.sep, "/")):
+        raise InvalidValueError(
+            f"expected a local path, got the URL {redact(as_url(url))}: use a local copy, "
+            "or open it and pass the stream where one is accepted"
+        )
+    return os.path.expanduser(path)
+
+
 def join(location: str, name: str) -> str:
     """`name` below a path or a URL, where a query or the next link of a chain may follow."""
     rest = re.search(r"(?<=/)[^?]*?(\?|::)", location) if is_url(location) else None

@@ -21,6 +21,7 @@ import aiofiles
 from asynclog._framing.codec import Codec
 from asynclog._framing.decoder import MAX_RECORD_BYTES, RecordDecoder
 from asynclog._framing.sources import CHUNK_BYTES, StrPath, check_chunk, file_size, stream_name
+from asynclog._framing.urls import local_path
 from asynclog.errors import InvalidValueError
 
 # Decoding holds the GIL, so a batch of small records is cut short to give the loop its turn.
@@ -47,7 +48,7 @@ class AsyncRecordReader:
         self, source: AsyncSource, codec: Codec, *, max_record_bytes: int = MAX_RECORD_BYTES
     ) -> None:
         if isinstance(source, str | os.PathLike):
-            self._name = os.fspath(source)
+            self._name = source = local_path(source)
         elif isinstance(source, io.IOBase) or not (
             hasattr(source, "read") or isinstance(source, AsyncIterable)
         ):

@@ -17,6 +17,7 @@ from typing import Any, NoReturn, Protocol, TypeVar
 from asynclog._framing.codec import Codec, check_payload_size
 from asynclog._framing.compression import Compressor
 from asynclog._framing.sources import StrPath, stream_name
+from asynclog._framing.urls import local_path
 from asynclog.errors import InvalidValueError, WriteError, WriterClosedError
 
 _BUFFER_BYTES = 256 << 10  # makes system calls rare, and still fits the cache
@@ -49,7 +50,7 @@ class BufferedOutput:
         self._stream: Any = target
         self._owns_stream = isinstance(target, str | os.PathLike)
         if isinstance(target, str | os.PathLike):
-            self._stream = io.FileIO(os.fspath(target), "w")
+            self._stream = io.FileIO(local_path(target), "w")
         check_writable(self._stream)
         self.name = stream_name(self._stream)
         self.position = 0  # counts bytes before compression

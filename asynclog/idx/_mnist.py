@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asynclog._framing.sources import StrPath
+from asynclog._framing.urls import local_path
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.idx._reading import read_idx
 
@@ -34,6 +35,7 @@ def load_mnist(
     """
     if split not in _SPLITS:
         raise InvalidValueError(f"split must be 'train' or 'test', got {split!r}")
+    directory = local_path(directory)
     name, files = _choose(_find_files(Path(directory), _SPLITS[split]), directory, split, name)
     images, labels = read_idx(files["images"]), read_idx(files["labels"])
     if images.ndim != 3 or images.dtype != np.uint8:

@@ -20,6 +20,7 @@ from asynclog._framing.sources import (
     require_uncompressed,
     stream_name,
 )
+from asynclog._framing.urls import local_path
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.idx._header import Header, read_header
 
@@ -92,7 +93,7 @@ def mmap_idx(source: StrPath | HasDescriptor | int) -> NDArray[Any]:
     descriptor, which is neither moved nor closed.
     """
     if isinstance(source, str | os.PathLike):
-        with io.FileIO(os.fspath(source)) as file:
+        with io.FileIO(local_path(source)) as file:
             return mmap_idx(file)
     name = f"<descriptor {source}>" if isinstance(source, int) else stream_name(source)
     try:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from asynclog._framing.atomic import replacing
 from asynclog._framing.sources import StrPath
+from asynclog._framing.urls import local_path
 from asynclog._records.plain_writer import BufferedOutput, Writable
 from asynclog.errors import InvalidValueError
 from asynclog.idx._header import TYPE_CODES, Header
@@ -47,6 +48,7 @@ def _opened(target: StrPath | Writable) -> Iterator[BufferedOutput]:
     if not isinstance(target, str | os.PathLike):
         yield BufferedOutput(target)
         return
+    target = local_path(target)
     suffix = Path(target).suffix.lower()
     with contextlib.ExitStack() as stack:
         file: Any = stack.enter_context(replacing(target))
@@ -55,7 +57,7 @@ def _opened(target: StrPath | Writable) -> Iterator[BufferedOutput]:
 
             file = stack.enter_context(lzma.LZMAFile(file, "w"))
         output = BufferedOutput(file, "gzip" if suffix == ".gz" else None)
-        output.name = os.fspath(target)
+        output.name = target
         yield output
 
 

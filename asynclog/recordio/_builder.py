@@ -17,6 +17,7 @@ from asynclog._framing.atomic import replacing
 from asynclog._framing.codec import check_payload_size
 from asynclog._framing.recordio import RECORDIO
 from asynclog._framing.sources import StrPath
+from asynclog._framing.urls import local_path
 from asynclog.errors import CorruptDataError, InvalidValueError, WriteError, WriterClosedError
 from asynclog.recordio._decoding import opened
 from asynclog.recordio._files import MXIndexedRecordIO
@@ -51,6 +52,7 @@ class RecBuilder:
         self.meta: list[dict[str, Any]] = []
         self._classes: set[float] = set()
         self._needs_header_record = False
+        path = local_path(path)
         self._directory = Path(path).absolute()
         for name in _FILES:
             if os.path.lexists(existing := os.path.join(path, name)):

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asynclog._framing.sources import StrPath
+from asynclog._framing.urls import local_path
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.recordio._decoding import decode_rgb
 from asynclog.recordio._files import MXIndexedRecordIO
@@ -34,7 +35,7 @@ class ImageRecordDataset:
         *,
         all_labels: bool = False,
     ) -> None:
-        records = _find_records(Path(path))
+        records = _find_records(Path(local_path(path)))
         index = records.with_suffix(".idx")
         if not index.exists():
             raise FileNotFoundError(

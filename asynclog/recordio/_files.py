@@ -18,6 +18,7 @@ import numpy as np
 
 from asynclog._framing.recordio import RECORDIO
 from asynclog._framing.sources import StrPath
+from asynclog._framing.urls import local_path
 from asynclog._records.plain_writer import BufferedOutput, frame
 from asynclog._records.random_access import RecordFile
 from asynclog._warn import warn
@@ -33,7 +34,7 @@ class MXRecordIO:
     def __init__(self, uri: StrPath, flag: str) -> None:
         if flag not in ("r", "w"):
             raise InvalidValueError(f"flag must be 'r' or 'w', got {flag!r}")
-        self.uri = os.fspath(uri)
+        self.uri = local_path(uri)
         self.flag = flag
         self.writable = flag == "w"
         self.is_open = False
@@ -148,9 +149,9 @@ class MXIndexedRecordIO(MXRecordIO):
     def __init__(
         self, idx_path: StrPath, uri: StrPath, flag: str, key_type: Callable[[Any], Any] = int
     ) -> None:
-        self.idx_path = os.fspath(idx_path)
+        self.idx_path = local_path(idx_path)
         self.key_type = key_type
-        if os.path.realpath(idx_path) == os.path.realpath(uri):
+        if os.path.realpath(self.idx_path) == os.path.realpath(local_path(uri)):
             raise InvalidValueError(f"the index and the records need two files, got {uri} twice")
         super().__init__(uri, flag)
 

@@ -14,6 +14,7 @@ import numpy as np
 from asynclog._framing.atomic import replacing
 from asynclog._framing.recordio import RECORDIO
 from asynclog._framing.sources import StrPath
+from asynclog._framing.urls import local_path
 from asynclog._records.random_access import RecordFile
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.recordio._header import unpack
@@ -34,7 +35,8 @@ def build_index(
     """
     if keys not in ("auto", "position"):
         raise InvalidValueError(f"keys must be 'auto' or 'position', got {keys!r}")
-    target = Path(path).with_suffix(".idx") if index_path is None else Path(index_path)
+    path = local_path(path)
+    target = Path(path).with_suffix(".idx") if index_path is None else Path(local_path(index_path))
     if target.is_file() and target.stat().st_size:
         raise FileExistsError(errno.EEXIST, "Remove the old index first", os.fspath(target))
     offsets, ids = array("q"), array("Q")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import operator
-import os
 from array import array
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +16,7 @@ from asynclog._framing.signatures import is_tfrecord
 from asynclog._framing.sources import StrPath
 from asynclog._framing.text_index import parse_offset, read_integer_columns
 from asynclog._framing.tfrecord import FOOTER_BYTES, HEADER_BYTES, TFRECORD
+from asynclog._framing.urls import local_path
 from asynclog._records.random_access import RecordFile
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.tfrecord._readers import reading_codec
@@ -29,7 +29,7 @@ def build_index(path: StrPath, index_path: StrPath | None = None) -> Path:
 
     Returns the index's path. An older index is replaced atomically.
     """
-    target = _index_beside(path) if index_path is None else Path(index_path)
+    target = _index_beside(path) if index_path is None else Path(local_path(index_path))
     if target.is_file():
         with target.open("rb") as old:
             if is_tfrecord(old.read(HEADER_BYTES)):
@@ -51,7 +51,7 @@ class IndexedRecords:
     ) -> None:
         if index_path is None and _index_beside(path).exists():
             index_path = _index_beside(path)
-        self._index_path = index_path
+        self._index_path = index_path = None if index_path is None else local_path(index_path)
         self._file = RecordFile(path, reading_codec(verify))
         try:
             columns = self._scan() if index_path is None else self._load(index_path)
@@ -111,7 +111,7 @@ def span_line(offset: int, size: int) -> bytes:
 
 
 def _index_beside(path: StrPath) -> Path:
-    return Path(os.fspath(path) + ".idx")
+    return Path(local_path(path) + ".idx")
 
 
 def _spans(file: RecordFile) -> Iterator[tuple[int, int]]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from asynclog._framing.sources import StrPath
 from asynclog._framing.tfrecord import TFRECORD
-from asynclog._framing.urls import is_url
+from asynclog._framing.urls import local_path
 from asynclog._records import writer
 from asynclog._records.compressing_sink import CompressingSink
 from asynclog._records.config import WriterConfig, WriterSettings, combine
@@ -16,7 +16,6 @@ from asynclog._records.file_sink import FileSink
 from asynclog._records.plain_writer import PlainRecordWriter, Writable
 from asynclog._records.sink import Sink
 from asynclog._records.stream_sink import AsyncStreamSink
-from asynclog.errors import InvalidValueError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -53,10 +52,8 @@ class AsyncRecordWriter(writer.AsyncRecordWriter):
         sink: Sink
         if not isinstance(target, str | os.PathLike):
             sink = AsyncStreamSink(target)
-        elif is_url(target):
-            raise InvalidValueError("expected a local path, got a URL: open it and pass the stream")
         else:
-            sink = FileSink(Path(target).absolute(), overwrite=True)
+            sink = FileSink(Path(local_path(target)).absolute(), overwrite=True)
         self._has_file = isinstance(sink, FileSink)
         if compression:
             sink = CompressingSink(sink, compression)

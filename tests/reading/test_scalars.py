@@ -164,3 +164,9 @@ def test_a_missing_path_is_named(tmp_path):
 def test_a_wrong_argument_is_named(tmp_path, arguments, message):
     with pytest.raises(InvalidValueError, match=message):
         read_scalars(tmp_path, **arguments)
+
+
+def test_a_tilde_is_the_home_folder_as_for_the_writers(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write(tmp_path / "logs", scalar("x", 1, 2))
+    assert points(read_scalars("~/logs")["."]["x"]) == [(1, 2)]

@@ -79,7 +79,7 @@ def open_storage(location: Location, storage_options: StorageOptions | None = No
         raise InvalidValueError(f"expected a path or a URL, got {what}")
     if is_url(location):
         return RemoteStorage(as_url(location), storage_options)
-    return LocalStorage(os.fspath(location))
+    return LocalStorage(os.path.expanduser(location))
 
 
 def event_files(storage: Storage) -> list[StoredFile]:
