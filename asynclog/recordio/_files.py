@@ -169,10 +169,17 @@ class MXIndexedRecordIO(MXRecordIO):
 
     @property
     def keys(self) -> MutableSequence[Any]:
-        """The keys in the order of the index file."""
-        if self._keys is None:
+        """The keys in the order of the index file. Changing them changes no other method."""
+        if self._keys is None and self.writable:
+            with self._lock:  # from here on, `write_idx` appends to the list
+                self._keys = list(self._index.row_keys) if self._keys is None else self._keys
+        elif self._keys is None:
             self._keys = KeyList(self._index.row_keys)
         return self._keys
+
+    @keys.setter
+    def keys(self, keys: MutableSequence[Any]) -> None:
+        self._keys = keys
 
     @property
     def idx(self) -> Mapping[Any, int]:
@@ -204,6 +211,8 @@ class MXIndexedRecordIO(MXRecordIO):
             is_full = self._add(record)
             index.add(index_line(key, offset))
             self._written.add(key, offset)
+            if self._keys is not None:
+                self._keys.append(key)
             if is_full:
                 self._spill()
 
@@ -234,7 +243,9 @@ class MXIndexedRecordIO(MXRecordIO):
         return key in self._index
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_keys": None}
+        # The index gives its own keys again, in far less memory than a list of them takes.
+        keys = None if isinstance(self._keys, KeyList) else self._keys
+        return {**super().__getstate__(), "_keys": keys}
 
 
 def _close_all(outputs: list[BufferedOutput]) -> None:

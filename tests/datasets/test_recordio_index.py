@@ -144,3 +144,26 @@ def test_build_index_replaces_nothing_and_leaves_nothing_after_damage(tmp_path):
     with pytest.raises(FileExistsError):
         build_index(GOLDEN / "recordio/magic.rec", path)
     assert [(each.name, each.stat().st_size) for each in tmp_path.iterdir()] == [("cut.rec", 319)]
+
+
+def test_a_writers_keys_stay_current_once_printed(tmp_path):
+    with MXIndexedRecordIO(tmp_path / "a.idx", tmp_path / "a.rec", "w") as writer:
+        writer.write_idx(5, b"a")
+        keys = writer.keys
+        assert repr(keys) == "[5]"
+        writer.write_idx(3, b"b")
+        assert keys == writer.keys == [5, 3]
+
+
+def test_keys_can_be_replaced_until_a_reset(tmp_path):
+    paths = tmp_path / "a.idx", tmp_path / "a.rec"
+    with MXIndexedRecordIO(*paths, "w") as writer:
+        for key in range(3):
+            writer.write_idx(key, b"%d" % key)
+    with MXIndexedRecordIO(*paths, "r") as reader:
+        reader.keys = reader.keys[1:]
+        with pickle.loads(pickle.dumps(reader)) as twin:
+            assert reader.keys == twin.keys == [1, 2]
+        assert (len(reader), reader.read_idx(0)) == (3, b"0")
+        reader.reset()
+        assert reader.keys == [0, 1, 2]
