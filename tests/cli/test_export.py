@@ -117,3 +117,8 @@ def test_no_tag_leads_outside_the_folder_or_onto_another(cli, tmp_path):
     del written["deep/er/out/index.csv"]
     assert sorted(written.values()) == sorted(tag.encode() for tag in [*tags, "x"])
     assert len({path.casefold() for path in written}) == len(written)
+
+
+def test_a_dataset_is_not_exported_as_an_empty_log(cli, tmp_path):
+    said = cli("export", write(tmp_path, b"\n\0", name="train.tfrecord"), status=2)
+    assert (said.out, "is not a log" in said.err) == ("", True)

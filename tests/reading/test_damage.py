@@ -4,7 +4,16 @@ import gzip
 
 import pytest
 
-from asynclog import AsynclogWarning, CorruptDataError, read_events, read_scalars, read_values
+from asynclog import (
+    AsynclogWarning,
+    CorruptDataError,
+    InvalidValueError,
+    follow,
+    read_events,
+    read_scalars,
+    read_values,
+    tfrecord,
+)
 from asynclog._framing.tfrecord import header
 from tests.reading.logs import NAME, flipped, framed, scalar, write, write_bytes
 
@@ -83,3 +92,19 @@ def test_damaged_compression_is_damage(tmp_path, steps):
     write_bytes(tmp_path, flipped(gzip.compress(FIRST), -6))
     with pytest.raises(CorruptDataError, match="damaged gzip"):
         steps(tmp_path)
+
+
+@pytest.mark.parametrize("on_damage", ["raise", "skip"])
+@pytest.mark.parametrize("payload", [tfrecord.encode_example({"label": 1}), b"\xff"])
+async def test_a_dataset_is_not_taken_for_an_empty_log(tmp_path, payload, on_damage):
+    path = write(tmp_path, payload, name="train.tfrecord")
+    for read in READERS.values():
+        with pytest.raises(InvalidValueError, match=r"train\.tfrecord is not a log"):
+            read(path, on_damage=on_damage)
+    with pytest.raises(InvalidValueError, match="is not a log"):
+        await anext(follow(path, on_damage=on_damage))
+
+
+@pytest.mark.parametrize("read", READERS.values())
+def test_a_renamed_log_is_still_a_log(tmp_path, read):
+    assert read(write_bytes(tmp_path, FIRST + SECOND, "train.tfrecord")) == [1, 2]

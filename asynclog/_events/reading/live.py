@@ -13,7 +13,13 @@ from itertools import islice
 from typing import Any
 
 from asynclog._events.reading.decoding import RunDecoder
-from asynclog._events.reading.scanning import DamagePolicy, Inflater, OnDamage, check_on_damage
+from asynclog._events.reading.scanning import (
+    DamagePolicy,
+    Inflater,
+    OnDamage,
+    check_on_damage,
+    require_log,
+)
 from asynclog._events.reading.selection import Names, Selection
 from asynclog._events.reading.storage import (
     RemoteStorage,
@@ -108,7 +114,7 @@ class Follower:
             decoder = self._decoders.setdefault(file.run, RunDecoder(file.run, self._selection))
             # Only as far as the listing saw, or a busy run would keep the others waiting.
             while cursor.position < file.size and (chunk := await self._read(file, cursor)):
-                batches = cursor.advance(chunk, file.size)
+                batches = (require_log(file, each) for each in cursor.advance(chunk, file.size))
                 items = (item for frames in batches for item in decode(decoder, frames))
                 while turn := await asyncio.to_thread(list, islice(items, _VALUES_PER_TURN)):
                     for value in reporting_damage(turn, cursor.policy):

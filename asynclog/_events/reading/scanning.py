@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Literal
 
-from asynclog._events.reading.storage import Storage, StoredFile, Stream
+from asynclog._events.reading.decoding import parse_event
+from asynclog._events.reading.storage import EVENT_FILE_MARK, Storage, StoredFile, Stream
 from asynclog._framing.compression import Decompressor
 from asynclog._framing.signatures import HEAD_BYTES, Compression, detect_compression
 from asynclog._framing.sources import CHUNK_BYTES
@@ -103,13 +105,27 @@ class Inflater:
         return Damage(offset, file_size - offset, self.failure.reason)
 
 
+def require_log(file: StoredFile, frames: Frames) -> Frames:
+    """A dataset has the same frames, and protobuf takes its records for events with no fields."""
+    if frames.offset == 0 and len(frames) and EVENT_FILE_MARK not in file.basename:
+        with contextlib.suppress(CorruptDataError):
+            if parse_event(next(frames.payloads())).ListFields():
+                return frames
+        raise InvalidValueError(
+            f"{file.name} is not a log, as its first record is not an event: "
+            "asynclog.tfrecord reads other TFRecord files"
+        )
+    return frames
+
+
 def read_frames(
     storage: Storage, file: StoredFile, policy: DamagePolicy, progress: Progress | None = None
 ) -> Iterator[Frames]:
     """The caller reports each batch's damage, so that it comes after the records before it."""
     inflater, scanner = Inflater(file.name), FrameScanner(resync=policy.skips)
     with storage.open(file) as stream:
-        yield from scanner.scan(inflater.read(stream, progress))
+        for frames in scanner.scan(inflater.read(stream, progress)):
+            yield require_log(file, frames)
     if damage := inflater.damage(file.size):
         policy.report(damage)
     policy.sum_up()
