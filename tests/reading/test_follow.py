@@ -104,6 +104,16 @@ async def test_a_file_that_shrinks_is_read_again(tmp_path):
             assert await take(values) == (".", "x", 1)
 
 
+@pytest.mark.parametrize("tag", ["y", "a longer tag"])
+async def test_a_file_that_is_replaced_by_a_longer_one_is_read_again(tmp_path, tag):
+    path = write(tmp_path, scalar("x", 1, 0))
+    async with following(tmp_path) as values:
+        await take(values)
+        os.replace(write(tmp_path, scalar(tag, 1, 0), scalar(tag, 2, 0), name="new"), path)
+        with pytest.warns(AsynclogWarning, match="was replaced"):
+            assert [await take(values), await take(values)] == [(".", tag, 1), (".", tag, 2)]
+
+
 async def test_a_run_that_is_deleted_and_made_again_is_read_afresh(tmp_path, polled):
     path = write(tmp_path, scalar("x", 1, 0))
     async with following(tmp_path) as values:

@@ -44,6 +44,9 @@ POLL_INTERVAL = 0.25
 _VALUES_PER_TURN = 256
 # A cancelled read gets this long to close its file. On a stalled disk it goes on by itself.
 _CLOSE_SECONDS = 1.0
+# Read again with each chunk, to tell a file that grew from another in its place. A few records,
+# with their checksums, are enough.
+_OVERLAP_BYTES = 256
 
 
 def follow(
@@ -86,12 +89,14 @@ class _Cursor:
 
     def __init__(self, name: str, on_damage: OnDamage) -> None:
         self.position = 0
+        self.overlap = b""  # the last bytes before the position
         self.policy = DamagePolicy(name, on_damage)
         self.inflater = Inflater(name)
         self.scanner = FrameScanner(resync=self.policy.skips)
 
     def advance(self, chunk: bytes, size: int) -> Iterator[Frames]:
         self.position += len(chunk)
+        self.overlap = (self.overlap + chunk[-_OVERLAP_BYTES:])[-_OVERLAP_BYTES:]
         yield from map(self.scanner.feed, self.inflater.feed(chunk))
         if self.position >= size:
             yield self.scanner.pause()
@@ -113,7 +118,13 @@ class Follower:
             cursor = self._cursor_of(file)
             decoder = self._decoders.setdefault(file.run, RunDecoder(file.run, self._selection))
             # Only as far as the listing saw, or a busy run would keep the others waiting.
-            while cursor.position < file.size and (chunk := await self._read(file, cursor)):
+            while cursor.position < file.size:
+                data = await self._read(file, cursor)
+                if not (chunk := data[len(cursor.overlap) :]):  # deleted or cut since the listing
+                    break
+                if not data.startswith(cursor.overlap):
+                    cursor = self._start_again(file, "was replaced")
+                    continue
                 batches = (require_log(file, each) for each in cursor.advance(chunk, file.size))
                 items = (item for frames in batches for item in decode(decoder, frames))
                 while turn := await asyncio.to_thread(list, islice(items, _VALUES_PER_TURN)):
@@ -136,20 +147,25 @@ class Follower:
         return [file for file in files if file.size != positions.get(file.path, 0)]
 
     def _cursor_of(self, file: StoredFile) -> _Cursor:
-        cursor = self._cursors.get(file.path)
-        if cursor and file.size < cursor.position:
-            warn(f"{file.name} has shrunk to {file.size:,} bytes: reading it from the start again")
-            cursor = None
-        self._cursors[file.path] = cursor = cursor or _Cursor(file.name, self._on_damage)
+        if (cursor := self._cursors.get(file.path)) is None:
+            cursor = self._cursors[file.path] = _Cursor(file.name, self._on_damage)
+        elif file.size < cursor.position:
+            cursor = self._start_again(file, f"has shrunk to {file.size:,} bytes")
         return cursor
 
+    def _start_again(self, file: StoredFile, why: str) -> _Cursor:
+        warn(f"{file.name} {why}: reading it from the start again")
+        del self._cursors[file.path]
+        return self._cursor_of(file)
+
     async def _read(self, file: StoredFile, cursor: _Cursor) -> bytes:
-        start, end = cursor.position, min(cursor.position + CHUNK_BYTES, file.size)
+        start = cursor.position - len(cursor.overlap)
+        end = min(cursor.position + CHUNK_BYTES, file.size)
         try:
             if isinstance(self._storage, RemoteStorage):
                 return await asyncio.to_thread(self._storage.read_range, file, start, end)
             return await _finishing(_read_range(file.path, start, end))
-        except FileNotFoundError:  # deleted since the listing
+        except FileNotFoundError:
             return b""
 
 
