@@ -86,11 +86,11 @@ def _survey_images(payloads: Iterator[bytes]) -> dict[str, Any]:
     for payload in payloads:
         with contextlib.suppress(CorruptDataError):  # a record may hold anything
             header, body = unpack(payload)
-            if body:  # the header and identity records of a face dataset have none
-                labels.append(header.label[0] if header.flag else header.label)
-                with opened(body) as image:
-                    shapes[f"{image.height}x{image.width}x{len(image.getbands())}"] += 1
-                    formats[str(image.format)] += 1
+            # Any 24 bytes read as a header, so only an image shows that the label is one.
+            with opened(body) as image:
+                shapes[f"{image.height}x{image.width}x{len(image.getbands())}"] += 1
+                formats[str(image.format)] += 1
+            labels.append(header.label[0] if header.flag else header.label)
     report: dict[str, Any] = {"images": shapes.total()}
     if shapes:
         report |= {"shapes": dict(shapes.most_common()), "encodings": dict(formats.most_common())}

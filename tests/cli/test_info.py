@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from asynclog import EventWriter, idx, tfrecord
+from asynclog import EventWriter, idx, recordio, tfrecord
 from tests.cli.datasets import write_recordio
 from tests.reading.logs import flipped, framed, scalar, write, write_bytes
 
@@ -101,3 +101,10 @@ def test_a_folder_of_datasets_shows_each(cli, tmp_path):
 def test_another_format_is_named(cli, tmp_path):
     (tmp_path / "mnist").write_text("<!DOCTYPE html><title>404</title>")
     assert "like a web page" in cli("info", "mnist", status=1).err
+
+
+def test_recordio_without_images_has_no_labels(cli):
+    with recordio.MXRecordIO("raw.rec", "w") as writer:
+        writer.write(bytes(4) + b"any bytes at all, and more of them than a header has")
+    report = json.loads(cli("info", "raw.rec", "--json").out)
+    assert (report["records"], report["images"], "labels" in report) == (1, 0, False)
