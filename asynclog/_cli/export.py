@@ -7,6 +7,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 from asynclog._cli import tables
@@ -35,58 +36,64 @@ def run(options: Namespace) -> int:
     storage = open_storage(options.path, options.storage_options)
     files = log_files(storage)
     on_damage: OnDamage = "skip" if options.skip_damage else "raise"
+    media = None if options.media is None else open_storage(options.media, options.storage_options)
+    has_scalars = media is None or options.output is not None
     try:
-        if options.media is not None:
-            _export_media(storage, files, on_damage, options)
-        if options.media is None or options.output is not None:
-            _export_scalars(storage, files, on_damage, options)
+        # Both outputs are opened first, so that a wrong one costs no work and leaves nothing.
+        with (
+            new_folder(media) if media else contextlib.nullcontext() as draft,
+            _open_output(options, files) if has_scalars else contextlib.nullcontext() as output,
+        ):
+            count = _export_media(storage, files, on_damage, options, draft) if draft else 0
+            if output:
+                _export_scalars(storage, files, on_damage, options, output)
     except CorruptDataError as error:
         reason = f"{error.reason} (--skip-damage exports the rest)"
         raise CorruptDataError(reason, error.path, error.offset) from None
+    if media:
+        complain(f"wrote {counted(count, 'file')} to {media.name}")
     return 0
 
 
 def _export_media(
-    storage: Storage, files: list[StoredFile], on_damage: OnDamage, options: Namespace
-) -> None:
-    target = open_storage(options.media, options.storage_options)
+    storage: Storage, files: list[StoredFile], on_damage: OnDamage, options: Namespace, draft: Path
+) -> int:
     selection = Selection(options.tags, MEDIA_KINDS)
-    with (
-        new_folder(target) as draft,
-        progress("media", sum(each.size for each in files)) as advance,
-    ):
-        count = write_media(stream_values(storage, files, selection, on_damage, advance), draft)
-    complain(f"wrote {counted(count, 'file')} to {target.name}")
+    with progress("media", sum(each.size for each in files)) as advance:
+        return write_media(stream_values(storage, files, selection, on_damage, advance), draft)
 
 
 def _export_scalars(
-    storage: Storage, files: list[StoredFile], on_damage: OnDamage, options: Namespace
+    storage: Storage,
+    files: list[StoredFile],
+    on_damage: OnDamage,
+    options: Namespace,
+    output: BinaryIO,
 ) -> None:
     by_name = "jsonl" if (options.output or "").lower().endswith(_JSONL_SUFFIXES) else "csv"
     is_csv = (options.format or by_name) == "csv"
     format_rows = tables.csv_rows if is_csv else tables.jsonl_rows
     selection = Selection(options.tags, "scalar")
-    with _open_output(options, files) as output:
-        # All is read first, so that damage stops the export before a pipe has taken half of it.
-        with progress("reading", sum(file.size for file in files)) as advance:
-            runs = read_runs(
-                storage,
-                files,
-                selection,
-                on_damage,
-                as_written=options.as_written,
-                progress=advance,
-            )
-            curves = [(run, tag, curve) for run, tags in runs for tag, curve in tags.items()]
-        if not curves:
-            complain("warning: no scalars" + (" match --tags" if options.tags else " in this log"))
-        output.write(tables.CSV_HEADER.encode() if is_csv else b"")
-        with progress("writing", sum(len(curve) for *_, curve in curves), " rows") as advance:
-            for run, tag, curve in curves:
-                for block in format_rows(run, tag, curve):
-                    output.write(block.encode())
-                    if not output.isatty():  # where the bar would run into the rows
-                        advance(block.count("\n"))
+    # All is read first, so that damage stops the export before a pipe has taken half of it.
+    with progress("reading", sum(file.size for file in files)) as advance:
+        runs = read_runs(
+            storage,
+            files,
+            selection,
+            on_damage,
+            as_written=options.as_written,
+            progress=advance,
+        )
+        curves = [(run, tag, curve) for run, tags in runs for tag, curve in tags.items()]
+    if not curves:
+        complain("warning: no scalars" + (" match --tags" if options.tags else " in this log"))
+    output.write(tables.CSV_HEADER.encode() if is_csv else b"")
+    with progress("writing", sum(len(curve) for *_, curve in curves), " rows") as advance:
+        for run, tag, curve in curves:
+            for block in format_rows(run, tag, curve):
+                output.write(block.encode())
+                if not output.isatty():  # where the bar would run into the rows
+                    advance(block.count("\n"))
 
 
 @contextlib.contextmanager

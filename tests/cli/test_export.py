@@ -122,3 +122,11 @@ def test_no_tag_leads_outside_the_folder_or_onto_another(cli, tmp_path):
 def test_a_dataset_is_not_exported_as_an_empty_log(cli, tmp_path):
     said = cli("export", write(tmp_path, b"\n\0", name="train.tfrecord"), status=2)
     assert (said.out, "is not a log" in said.err) == ("", True)
+
+
+def test_a_wrong_scalar_output_stops_the_export_before_any_media(cli, tmp_path):
+    write(tmp_path / "logs", event(1, image_value("i", picture(1))), scalar("x", 1, 2))
+    assert "nodir/s.csv" in cli("export", "logs", "--media", "m", "-o", "nodir/s.csv", status=2).err
+    assert not (tmp_path / "m").exists()
+    cli("export", "logs", "--media", "m", "-o", "m/s.csv")
+    assert sorted(snapshot(tmp_path / "m")) == ["i/00000001.png", "index.csv", "s.csv"]
