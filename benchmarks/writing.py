@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import gc
+import os
 import statistics
 import subprocess
 import sys
@@ -25,7 +26,7 @@ import asynclog
 from benchmarks.loop_lag import lag_during
 from benchmarks.report import duration, print_table
 
-ROUNDS = 5
+ROUNDS = 7
 PEERS = {
     "PyTorch": torch.utils.tensorboard.SummaryWriter,
     "tensorboardX": tensorboardX.SummaryWriter,
@@ -170,7 +171,10 @@ async def speed_row(work: Work) -> list[str]:
     names = ["asynclog", *PEERS]
     rounds = [[await measure(name, work) for name in names] for _ in range(1 + ROUNDS)][1:]
     (ours, *peers), (our_size, *peer_sizes) = np.median(rounds, axis=0).T
-    ratios = [f"{min(peers) / ours:.1f}x", f"{our_size / min(peer_sizes):.2f}"]
+    # Within a round the contenders share the machine's mood, so the ratio is taken there.
+    faster = 1 + int(np.argmin(peers))
+    speed_up = statistics.median(times[faster][0] / times[0][0] for times in rounds)
+    ratios = [f"{speed_up:.1f}x", f"{our_size / min(peer_sizes):.2f}"]
     return [work.name, *map(duration, (ours, *peers)), *ratios]
 
 
@@ -204,7 +208,9 @@ def import_row(module: str) -> list[str]:
         f"import numpy, time; start = time.perf_counter(); import {module}; "
         "print(time.perf_counter() - start)"
     )
-    times = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(5)]
+    cached = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # as after any install
+    command = [sys.executable, "-c", program]
+    times = [float(subprocess.check_output(command, env=cached)) for _ in range(1 + ROUNDS)][1:]
     return [f"`{module}`", duration(statistics.median(times))]
 
 
@@ -227,7 +233,7 @@ async def main(words: list[str]) -> None:
         [await call_row(work) for work in works if work.source is not None],
     )
     if not words:
-        modules = ["asynclog", "tensorboardX", "torch.utils.tensorboard"]
+        modules = ["asynclog", "asyncio", "tensorboardX", "torch.utils.tensorboard"]
         print_table("Import, after NumPy", ["Module", "Time"], [*map(import_row, modules)])
 
 
