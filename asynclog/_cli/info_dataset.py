@@ -15,12 +15,11 @@ from numpy.typing import ArrayLike
 
 from asynclog._cli.formats import TITLES, Format
 from asynclog._cli.terminal import counted, json_number, print_table, say
-from asynclog._events.reading.scanning import Progress
+from asynclog._events.reading.scanning import Progress, read_chunks
 from asynclog._events.reading.storage import Storage, StoredFile
 from asynclog._framing.codec import Codec
 from asynclog._framing.decoder import RecordDecoder
 from asynclog._framing.recordio import RECORDIO
-from asynclog._framing.sources import CHUNK_BYTES
 from asynclog._framing.tfrecord import TFRECORD
 from asynclog.errors import CorruptDataError
 from asynclog.idx import read_idx
@@ -55,16 +54,10 @@ def survey_dataset(
 def _payloads(
     storage: Storage, file: StoredFile, codec: Codec, sizes: array[int], progress: Progress
 ) -> Iterator[bytes]:
-    decoder = RecordDecoder(codec, file.name)
     with storage.open(file) as stream:
-        while True:
-            chunk = stream.read(CHUNK_BYTES)
-            for payload in decoder.feed(chunk):
-                sizes.append(len(payload))
-                yield payload
-            if not chunk:
-                return
-            progress(len(chunk))
+        for payload in RecordDecoder(codec, file.name).feed_all(read_chunks(stream, progress)):
+            sizes.append(len(payload))
+            yield payload
 
 
 def _survey_idx(storage: Storage, file: StoredFile) -> dict[str, Any]:

@@ -7,8 +7,9 @@ import zlib
 from collections.abc import Generator, Iterator
 
 from asynclog._framing import deflate
-from asynclog._framing.signatures import Compression
+from asynclog._framing.signatures import HEAD_BYTES, Compression, detect_compression
 from asynclog._framing.sources import ByteSource
+from asynclog._framing.tfrecord import HEADER_BYTES
 from asynclog.errors import CorruptDataError, InvalidValueError, TruncatedDataError
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
@@ -82,6 +83,32 @@ class Decompressor:
             if rest is None:
                 return
             self._stream, data = None, rest
+
+
+class AutoDecompressor:
+    """Takes any file in chunks of any size, and inflates it if its start says it is compressed."""
+
+    def __init__(self, path: str) -> None:
+        self.compression: Compression | None = None
+        self._path = path
+        self._head: bytes | None = b""  # held back until it is enough to tell
+        self._decompressor: Decompressor | None = None
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        """An empty chunk is the end of the file."""
+        if self._head is not None:
+            self._head += chunk
+            if chunk and len(self._head) < HEADER_BYTES:
+                return
+            chunk, self._head = self._head, None
+            self.compression = detect_compression(chunk[:HEAD_BYTES])
+            if self.compression:
+                self._decompressor = Decompressor(self.compression, self._path)
+        yield from filter(None, self._decompressor.feed(chunk) if self._decompressor else [chunk])
+
+    def finish(self) -> None:
+        if self._decompressor:
+            self._decompressor.finish()
 
 
 class InflatedStream:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from asynclog._framing.codec import Codec
-from asynclog._framing.compression import Decompressor
-from asynclog._framing.signatures import HEAD_BYTES, describe_start, detect_compression
+from asynclog._framing.compression import AutoDecompressor
+from asynclog._framing.signatures import HEAD_BYTES, describe_start
 from asynclog._framing.tfrecord import HEADER_BYTES
 from asynclog.errors import CorruptDataError, TruncatedDataError
 
@@ -35,8 +35,7 @@ class RecordDecoder:
         self._path = path
         self._max_record_bytes = max_record_bytes
         self._unread = unread
-        self._undetected: bytes | None = b""
-        self._decompressor: Decompressor | None = None
+        self._input = AutoDecompressor(path)
         self._pieces: list[bytes] = []
         self._held = 0
         self._needed = 0
@@ -46,30 +45,18 @@ class RecordDecoder:
 
         Exhaust the iterator before the next call. Damage raises after the records before it.
         """
-        data = self._detect(chunk)
-        if self._decompressor is None:
-            yield from self._decode(data)
-        else:
-            for piece in self._decompressor.feed(data):
-                yield from self._decode(piece)
+        for piece in self._input.feed(chunk):
+            yield from self._decode(piece)
         if not chunk:
-            if self._decompressor:
-                self._decompressor.finish()
+            self._input.finish()
             if self._held:
                 raise self._cut(self._held)
 
-    def _detect(self, chunk: bytes) -> bytes:
-        """Hold back the first bytes until they are enough to tell the compression."""
-        if self._undetected is None:
-            return chunk
-        head = self._undetected + chunk
-        if chunk and len(head) < HEADER_BYTES:
-            self._undetected = head
-            return b""
-        self._undetected = None
-        if compression := detect_compression(head):
-            self._decompressor = Decompressor(compression, self._path)
-        return head
+    def feed_all(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """The payloads of a whole file, given as chunks that are not empty."""
+        for chunk in chunks:
+            yield from self.feed(chunk)
+        yield from self.feed(b"")
 
     def _decode(self, piece: bytes) -> Iterator[bytes]:
         self._pieces.append(piece)
@@ -84,7 +71,7 @@ class RecordDecoder:
                 payload, end = decode(data, start)
             except CorruptDataError as error:
                 raise self._locate(CorruptDataError, error.reason) from None
-            if end - start > self._max_record_bytes and self._decompressor:
+            if end - start > self._max_record_bytes and self._input.compression:
                 raise self._over_limit(end - start)
             if payload is None:
                 break
@@ -94,7 +81,7 @@ class RecordDecoder:
         self._pieces = [data[start:]]
         self._held = len(data) - start
         self._needed = end - start
-        unread = self._unread() if self._held and not self._decompressor else None
+        unread = self._unread() if self._held and not self._input.compression else None
         if unread is not None and self._held + unread < self._needed:
             raise self._cut(self._held + unread)
 
@@ -111,7 +98,7 @@ class RecordDecoder:
     def _locate(self, kind: type[CorruptDataError], reason: str) -> CorruptDataError:
         if self.offset == 0:
             reason = add_format_hint(reason, self._codec, self._pieces[0][:HEAD_BYTES])
-        if self._decompressor:
+        if self._input.compression:
             reason += " (the offset counts decompressed bytes)"
         return kind(reason, self._path, self.offset)
 

@@ -65,6 +65,4 @@ class RecordReader:
 
 def _read_all(source: ByteSource, decoder: RecordDecoder) -> Iterator[bytes]:
     with source:
-        for chunk in source.chunks():
-            yield from decoder.feed(chunk)
-        yield from decoder.feed(b"")
+        yield from decoder.feed_all(source.chunks())

@@ -8,10 +8,9 @@ from typing import Literal
 
 from asynclog._events.reading.decoding import parse_event
 from asynclog._events.reading.storage import EVENT_FILE_MARK, Storage, StoredFile, Stream
-from asynclog._framing.compression import Decompressor
-from asynclog._framing.signatures import HEAD_BYTES, Compression, detect_compression
+from asynclog._framing.compression import AutoDecompressor
+from asynclog._framing.signatures import Compression
 from asynclog._framing.sources import CHUNK_BYTES
-from asynclog._framing.tfrecord import HEADER_BYTES
 from asynclog._framing.tfrecord_scan import Damage, Frames, FrameScanner
 from asynclog._warn import warn
 from asynclog.errors import CorruptDataError, InvalidValueError, TruncatedDataError
@@ -60,40 +59,29 @@ class Inflater:
     """Passes a file's chunks on, decompressed if need be, until the compression is damaged."""
 
     def __init__(self, name: str) -> None:
-        self.compression: Compression | None = None
         self.failure: CorruptDataError | None = None
-        self._name = name
-        self._head: bytes | None = b""
-        self._decompressor: Decompressor | None = None
+        self._input = AutoDecompressor(name)
+
+    @property
+    def compression(self) -> Compression | None:
+        return self._input.compression
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         """An empty chunk is the end of the file."""
-        if self._head is not None:
-            self._head += chunk
-            if chunk and len(self._head) < HEADER_BYTES:
-                return
-            chunk, self._head = self._head, None
-            self.compression = detect_compression(chunk[:HEAD_BYTES])
-            if self.compression:
-                self._decompressor = Decompressor(self.compression, self._name)
-        if self._decompressor is None:
-            yield chunk
-        elif self.failure is None:
+        if self.failure is None:
             try:
-                yield from filter(None, self._decompressor.feed(chunk))
+                yield from self._input.feed(chunk)
             except CorruptDataError as error:
                 self.failure = error
 
     def read(self, stream: Stream, progress: Progress | None = None) -> Iterator[bytes]:
         """The whole of a stream."""
-        while chunk := stream.read(CHUNK_BYTES):
-            if progress:
-                progress(len(chunk))
+        for chunk in read_chunks(stream, progress):
             yield from self.feed(chunk)
-        yield from filter(None, self.feed(b""))
-        if self._decompressor and self.failure is None:
+        yield from self.feed(b"")
+        if self.failure is None:
             try:
-                self._decompressor.finish()
+                self._input.finish()
             except TruncatedDataError as error:
                 self.failure = error
 
@@ -103,6 +91,13 @@ class Inflater:
             return None
         offset = self.failure.offset or 0
         return Damage(offset, file_size - offset, self.failure.reason)
+
+
+def read_chunks(stream: Stream, progress: Progress | None) -> Iterator[bytes]:
+    while chunk := stream.read(CHUNK_BYTES):
+        if progress:
+            progress(len(chunk))
+        yield chunk
 
 
 def require_log(file: StoredFile, frames: Frames) -> Frames:
