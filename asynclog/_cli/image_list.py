@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import math
 import re
@@ -12,7 +11,7 @@ from dataclasses import dataclass
 
 from asynclog._cli.terminal import counted
 from asynclog._events.reading.storage import Storage, StoredFile
-from asynclog._framing.signatures import describe_start
+from asynclog._framing.signatures import describe_start, text_encoding
 from asynclog._warn import warn
 from asynclog.errors import CorruptDataError, InvalidValueError
 
@@ -84,9 +83,8 @@ def locate(path: str, root: Storage) -> StoredFile | None:
 
 
 def _lines(data: bytes, name: str) -> Iterator[tuple[int, str]]:
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        text = data.decode(text_encoding(data))
     except UnicodeDecodeError as error:
         before = data[: error.start]
         number = before.count(b"\n") + 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from typing import Literal
 
@@ -41,6 +42,11 @@ def detect_compression(head: bytes) -> Compression | None:
     # RFC 1950: method 8, a window of at most 32 KiB, no dictionary, and a multiple of 31.
     word = int.from_bytes(head[:2], "big")
     return "zlib" if word & 0x8F20 == 0x0800 and word % 31 == 0 else None
+
+
+def text_encoding(head: bytes) -> str:
+    """The codec for text as an editor saved it. Either one drops the byte order mark."""
+    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
 
 
 def describe_start(head: bytes) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import os
 from array import array
@@ -12,7 +11,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog._framing.signatures import HEAD_BYTES, TEXT_INDEX, describe_start, recognise
+from asynclog._framing.signatures import (
+    HEAD_BYTES,
+    TEXT_INDEX,
+    describe_start,
+    recognise,
+    text_encoding,
+)
 from asynclog._framing.sources import StrPath
 from asynclog.errors import CorruptDataError
 
@@ -58,8 +63,8 @@ def read_rows(
 def _blocks(path: StrPath) -> Iterator[tuple[int, str]]:
     """Runs of whole lines, each with the number of its first line."""
     with open(path, "rb") as file:
-        is_utf16 = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        encoding, errors = ("utf-16", "replace") if is_utf16 else ("utf-8-sig", "surrogateescape")
+        encoding = text_encoding(file.peek(2))
+        errors = "replace" if encoding == "utf-16" else "surrogateescape"
         text = io.TextIOWrapper(file, encoding, errors)
         line_number = 1
         while block := text.read(_BLOCK_CHARACTERS) + text.readline():
