@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import json
-import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
@@ -14,12 +13,11 @@ import numpy as np
 from asynclog._cli.tables import csv_text
 from asynclog._events.reading.storage import ROOT_RUN
 from asynclog._events.reading.values import LoggedValue
+from asynclog._summaries.folder_names import portable_folder_name
 
 MEDIA_KINDS = ("image", "audio", "text", "tensor")
 
 _INDEX = "index.csv"
-_MAX_NAME_BYTES = 100
-_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
 def write_media(values: Iterable[LoggedValue], root: Path) -> int:
@@ -58,10 +56,7 @@ class _Folders:
         return self._tags[run, tag]
 
     def _make(self, parent: PurePosixPath, text: str) -> PurePosixPath:
-        name = re.sub(r"[^\w.=+-]", "_", text).encode()[:_MAX_NAME_BYTES].decode(errors="ignore")
-        name = re.sub(r"^[-.=+]|\.$", "_", name)
-        if not name or _WINDOWS_DEVICE.fullmatch(name):
-            name = "_" + name
+        name = portable_folder_name(text)
         key = str(parent / name).casefold()  # some file systems ignore case
         self._uses[key] += 1
         folder = parent / (name if self._uses[key] == 1 else f"{name}~{self._uses[key]}")
