@@ -17,6 +17,7 @@ from asynclog._events.config import EventWriterConfig
 from asynclog._events.log import EventLog
 from asynclog._events.meta import Step, as_seconds, as_step, resolve
 from asynclog._events.naming import Naming
+from asynclog._events.reading import read_values
 from asynclog._events.sync_writer import EventWriter
 from asynclog._framing.urls import is_url
 from asynclog._records.notices import Notices
@@ -40,17 +41,35 @@ class FileWriter:
         self._naming = naming
         self._config = dataclasses.replace(config, purge_step=None)  # only the first file purges
         self._notices = Notices()
+        self.enabled = config.enabled
+        self.lines: dict[tuple[str, str], FileWriter] = {}  # of `add_scalars`, by tag and key
         self.events = EventWriter._on(EventLog.in_directory(log_dir, naming, config))
 
     def create_file(self) -> None:
         """Scripts count on the directory from the start, and TensorBoard lists the run at once."""
-        if self._config.enabled and not is_url(self._log_dir):
+        if self.enabled and not is_url(self._log_dir):
             os.makedirs(self._log_dir, exist_ok=True)
             log = self.events._handle
             log.start_blocking(log.pipeline.sink.open)
 
     def get_logdir(self) -> str:
         return self._log_dir
+
+    def another_run(self, log_dir: str) -> FileWriter:
+        """With the same settings."""
+        return FileWriter(log_dir, self._naming, self._config)
+
+    def read_scalars(self, tag: str) -> list[tuple[float, int, float]]:
+        """The wall time, step and value of each point that has been written under `tag`."""
+        self.events.flush(durable=is_url(self._log_dir))  # only a durable flush uploads
+        try:
+            return [
+                (value.wall_time, value.step, value.value)
+                for value in read_values(self._log_dir, kinds=["scalar"])
+                if (value.run, value.tag) == (".", tag)
+            ]
+        except FileNotFoundError:  # every value was refused, so there is no file
+            return []
 
     def add_event(self, event: Any, step: Any = None, walltime: Any = None) -> None:
         def write(events: EventWriter, _: str, when: Step) -> None:
@@ -96,7 +115,7 @@ class FileWriter:
 
     def write(self, kind: str, tag: Any, step: Any, walltime: Any, write: Write) -> None:
         """`tag` is None for the kinds that have none."""
-        if not self._config.enabled:
+        if not self.enabled:
             return
         try:
             self._write_somewhere(kind, tag, self._when(step, walltime), write)

@@ -26,7 +26,7 @@ class MediaMethods(Runs):
         dataformats: str = "CHW",
     ) -> None:
         """Write an image: floats from 0 to 1, or integers from 0 to 255."""
-        self._add_grid(tag, img_tensor, global_step, walltime, dataformats)
+        self.__add_grid(tag, img_tensor, global_step, walltime, dataformats)
 
     def add_images(
         self,
@@ -37,7 +37,7 @@ class MediaMethods(Runs):
         dataformats: str = "NCHW",
     ) -> None:
         """Write a batch of images as one grid, eight to a row."""
-        self._add_grid(tag, img_tensor, global_step, walltime, dataformats)
+        self.__add_grid(tag, img_tensor, global_step, walltime, dataformats)
 
     def add_image_with_boxes(
         self,
@@ -68,7 +68,7 @@ class MediaMethods(Runs):
     ) -> None:
         """Write a matplotlib figure, or a list of them as a grid."""
         figures = figure if isinstance(figure, list) else [figure]
-        self._add_grid(tag, figures, global_step, walltime, "NHWC")
+        self.__add_grid(tag, figures, global_step, walltime, "NHWC")
         if close and (pyplot := sys.modules.get("matplotlib.pyplot")):
             for item in figures:
                 if isinstance(item, pyplot.Figure):
@@ -108,7 +108,7 @@ class MediaMethods(Runs):
 
         self.file_writer.write("audio", tag, global_step, walltime, write)
 
-    def _add_grid(self, tag: str, images: Any, step: Any, walltime: Any, dataformats: str) -> None:
+    def __add_grid(self, tag: str, images: Any, step: Any, walltime: Any, dataformats: str) -> None:
         def make_draft(tag: str) -> Draft:
             return montage.grid_draft(tag, *arguments.pictures(tag, images, dataformats))
 

@@ -40,17 +40,18 @@ class Runs:
         self.flush_secs = flush_secs
         self.filename_suffix = filename_suffix
 
-        self._naming = Naming(suffix=filename_suffix or "")
-        self._config = dataclasses.replace(_CONFIG, enabled=bool(write_to_disk))
-        if flush_secs is not None and 0 < flush_secs < _CONFIG.flush_interval:
-            self._config = dataclasses.replace(self._config, flush_interval=flush_secs)
-        purging = dataclasses.replace(
-            self._config, purge_step=None if purge_step is None else int(purge_step)
+        # All other state is in `file_writer`, so that a subclass is free to use any private name.
+        config = dataclasses.replace(
+            _CONFIG,
+            enabled=bool(write_to_disk),
+            purge_step=None if purge_step is None else int(purge_step),
         )
-        self.file_writer = FileWriter(_location(self.log_dir), self._naming, purging)
+        if flush_secs is not None and 0 < flush_secs < config.flush_interval:
+            config = dataclasses.replace(config, flush_interval=flush_secs)
+        naming = Naming(suffix=filename_suffix or "")
+        self.file_writer = FileWriter(_location(self.log_dir), naming, config)
         self.file_writer.create_file()
         self.all_writers = {self.file_writer.get_logdir(): self.file_writer}
-        self._lines: dict[tuple[str, str], FileWriter] = {}  # of `add_scalars`, by tag and key
 
     def get_logdir(self) -> Location:
         return self.log_dir
@@ -76,16 +77,17 @@ class Runs:
         """Private in PyTorch too, but Lightning calls it."""
         return self.file_writer
 
-    def _sub_run(self, path: str) -> FileWriter:
-        """The run at this path from the log directory: `.` is the writer's own."""
-        root = self.file_writer.get_logdir()
-        if not urls.is_url(root):
-            location = os.path.abspath(os.path.join(root, path))
-        else:
-            location = root if path.strip("/") == "." else urls.join(root, path)
-        return self.all_writers.get(location) or self.all_writers.setdefault(
-            location, FileWriter(location, self._naming, self._config)
-        )
+
+def sub_run(writer: Runs, path: str) -> FileWriter:
+    """The run at this path from the log directory: `.` is the writer's own."""
+    root = writer.file_writer.get_logdir()
+    if not urls.is_url(root):
+        location = os.path.abspath(os.path.join(root, path))
+    else:
+        location = root if path.strip("/") == "." else urls.join(root, path)
+    return writer.all_writers.get(location) or writer.all_writers.setdefault(
+        location, writer.file_writer.another_run(location)
+    )
 
 
 def _location(log_dir: Location) -> str:

@@ -10,10 +10,10 @@ from typing import Any
 
 from asynclog._compat import arguments
 from asynclog._compat.file_writer import FileWriter
-from asynclog._compat.runs import Runs
-from asynclog._events.reading import read_values
+from asynclog._compat.runs import Runs, sub_run
 from asynclog._summaries import hparams, scalar_forms
 from asynclog._summaries.draft import check_tag
+from asynclog._warn import warn
 from asynclog.errors import InvalidValueError, WriterClosedError
 
 
@@ -63,21 +63,19 @@ class ScalarMethods(Runs):
             return self.file_writer.warn(main_tag, f"{error}; these scalars were not written")
         walltime = time.time() if walltime is None else walltime
         for key, value in lines.items():
-            run = self._sub_run(arguments.scalars_run(main_tag, key))
-            self._lines[main_tag, str(key)] = run
+            run = sub_run(self, arguments.scalars_run(main_tag, key))
+            self.file_writer.lines[main_tag, str(key)] = run
             _write_scalar(run, main_tag, value, global_step, walltime)
 
     def export_scalars_to_json(self, path: str | os.PathLike[str]) -> None:
         """As in tensorboardX: the `[wall time, step, value]` points of each `add_scalars` line."""
-        self.flush()
+        lines = dict(self.file_writer.lines)
+        if not self.file_writer.enabled:
+            warn("export_scalars_to_json exports nothing: write_to_disk=False keeps no points")
+            lines = {}
         points = {
-            os.path.join(self.log_dir, main_tag, key): [
-                [value.wall_time, value.step, value.value]
-                for value in read_values(run.get_logdir(), kinds=["scalar"])
-                if (value.run, value.tag) == (".", main_tag)
-            ]
-            for (main_tag, key), run in self._lines.items()
-            if os.path.isdir(run.get_logdir())
+            os.path.join(self.log_dir, main_tag, key): run.read_scalars(main_tag)
+            for (main_tag, key), run in lines.items()
         }
         with open(path, "w", encoding="utf-8") as file:
             json.dump(points, file)
@@ -100,7 +98,7 @@ class ScalarMethods(Runs):
             )
         except InvalidValueError as error:
             return self.file_writer.warn(None, f"{error}; these hparams were not written")
-        run = self._sub_run(str(run_name or name or time.time()))
+        run = sub_run(self, str(run_name or name or time.time()))
         run.write_draft("hparams", None, global_step, None, lambda _: draft)
         for tag, value in metrics.items():
             _write_scalar(run, tag, value, global_step, None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from asynclog._compat import arguments
+from asynclog._compat.file_writer import FileWriter
 from asynclog._compat.media_methods import MediaMethods
 from asynclog._compat.scalar_methods import ScalarMethods
 from asynclog._events.meta import Step
@@ -94,13 +95,13 @@ class SummaryWriter(ScalarMethods, MediaMethods):
         """Trace a PyTorch model and write its graph. Needs torch and tensorboard."""
         from torch.utils.tensorboard._pytorch_graph import graph
 
-        self._add_graph_def(graph(model, input_to_model, verbose, use_strict_trace)[0])
+        _write_graph(self.file_writer, graph(model, input_to_model, verbose, use_strict_trace)[0])
 
     def add_onnx_graph(self, prototxt: Any) -> None:
         """Write the graph of an ONNX file. Needs torch, onnx and tensorboard."""
         from torch.utils.tensorboard._onnx_graph import load_onnx_graph
 
-        self._add_graph_def(load_onnx_graph(prototxt))
+        _write_graph(self.file_writer, load_onnx_graph(prototxt))
 
     def add_embedding(
         self,
@@ -185,7 +186,6 @@ class SummaryWriter(ScalarMethods, MediaMethods):
 
         self.file_writer.write("mesh", tag, global_step, walltime, write)
 
-    def _add_graph_def(self, graph_def: Any) -> None:
-        self.file_writer.write(
-            "graph", None, None, None, lambda events, *_: events.write_graph(graph_def)
-        )
+
+def _write_graph(run: FileWriter, graph_def: Any) -> None:
+    run.write("graph", None, None, None, lambda events, *_: events.write_graph(graph_def))

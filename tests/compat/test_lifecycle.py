@@ -181,7 +181,8 @@ def test_tensorboardx_arguments(tmp_path):
     with SummaryWriter(logdir=tmp_path / "none", write_to_disk=False) as writer:
         writer.add_scalars("s", {"a": 1})
         writer.add_hparams({"lr": 1}, {})
-        writer.export_scalars_to_json(tmp_path / "none.json")
+        with pytest.warns(AsynclogWarning, match="write_to_disk=False keeps no points"):
+            writer.export_scalars_to_json(tmp_path / "none.json")
     assert [file.name for file in tmp_path.iterdir()] == ["none.json"]
 
     with SummaryWriter(logdir=tmp_path / "run") as writer:
@@ -193,3 +194,29 @@ def test_tensorboardx_arguments(tmp_path):
     assert exported == {f"{writer.logdir}/data/group/a": [[1e9, 3, 1]]}
     assert next(read_values(tmp_path, kinds=["hparams"])).run == "run/trial"
     assert next(read_values(tmp_path, kinds=["image"])).value.to_array().shape == (5, 12, 3)
+
+
+def test_scalars_are_exported_from_a_url_log_directory(tmp_path, monkeypatch):
+    pytest.importorskip("fsspec")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    url, out = (tmp_path / "run").as_uri(), tmp_path / "all.json"
+    with SummaryWriter(url) as writer:
+        writer.add_scalars("s", {"a": 1}, 3, 1e9)
+        writer.export_scalars_to_json(out)
+        assert json.loads(out.read_text()) == {f"{url}/s/a": [[1e9, 3, 1]]}
+        writer.add_scalars("s", {"a": 2}, 4, 1e9)
+    writer.export_scalars_to_json(out)
+    assert json.loads(out.read_text()) == {f"{url}/s/a": [[1e9, 3, 1], [1e9, 4, 2]]}
+
+
+def test_a_subclass_may_use_any_private_name(tmp_path):
+    class Mine(SummaryWriter):
+        def __init__(self, log_dir):
+            super().__init__(log_dir)
+            self._config = self._naming = self._lines = "mine"
+
+    with Mine(tmp_path) as writer:
+        writer.add_scalars("s", {"a": 1}, 3)
+    assert points(tmp_path) == [("s_a", "s", 3, 1)]
+    with SummaryWriter(tmp_path) as writer:
+        assert [name for name in dir(writer) if re.match("_[a-z]", name)] == ["_get_file_writer"]
