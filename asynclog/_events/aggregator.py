@@ -116,8 +116,10 @@ class Aggregator:
 
     # Measuring.
 
-    def _add(self, kind: type[Series], tag: str, value: Any) -> None:
+    def _add(self, kind: type[Series], tag: Any, value: Any) -> None:
         try:
+            if not isinstance(tag, str):
+                raise InvalidValueError(f"a tag is a string, not {show(tag)}")
             number = value if type(value) is float else _as_float(tag, value)
             if not abs(number) <= _LARGEST:
                 raise invalid(tag, f"{number} is not a finite number in the range of float32")

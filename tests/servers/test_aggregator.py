@@ -187,7 +187,7 @@ async def test_tags_past_the_limit_are_dropped_with_one_warning(tmp_path):
         ("x", np.zeros(2), "expected one number"),
         ("", 1, "the tag is empty"),
         (404, 1, "a tag is a string"),
-        (["x"], 1, "list"),
+        (["x"], 1, "a tag is a string"),
     ],
 )
 async def test_bad_input_warns_once_and_spoils_nothing(tmp_path, method, tag, value, message):
@@ -322,3 +322,10 @@ def test_a_bad_interval_is_refused(tmp_path, interval):
 def test_a_directory_is_no_writer(tmp_path):
     with pytest.raises(InvalidValueError, match="expected an AsyncEventWriter, got a str"):
         Aggregator(str(tmp_path))
+
+
+@pytest.mark.parametrize("tag", [None, 0.5, ["a"]])
+async def test_a_tag_that_is_no_string_gets_no_hint_of_a_step(tmp_path, tag):
+    async with aggregating(tmp_path) as metrics:
+        with pytest.warns(AsynclogWarning, match="a tag is a string, not [^;]*$"):
+            metrics.count(tag)
