@@ -3,6 +3,7 @@
 import errno
 import gzip
 import io
+import os
 import pickle
 import random
 import shutil
@@ -170,3 +171,26 @@ def test_random_access_refuses_a_compressed_file_but_not_one_that_looks_so(tmp_p
         with pytest.raises(InvalidValueError, match="gzip"):
             call(GOLDEN / f"{EXAMPLES}.gz")
     assert IndexedRecords(GOLDEN / "tfrecord/looks_like_gzip.tfrecord")[0] == bytes(35615)
+
+
+def test_a_durable_flush_syncs_the_records_and_once_their_folder(tmp_path, monkeypatch):
+    path, synced = tmp_path / "a", []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor)))
+    with RecordWriter(path) as writer, RecordWriter(io.BytesIO()) as in_memory:
+        writer.flush()
+        writer.write(b"a")
+        for each in (writer, writer, in_memory):
+            each.flush(durable=True)
+    assert [each.st_ino for each in synced] == [
+        each.stat().st_ino for each in (path, tmp_path, path)
+    ]
+    assert synced[0].st_size == 17
+
+
+def test_a_failed_sync_is_a_write_error(tmp_path, monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr(os, "fsync", fail)
+    with RecordWriter(tmp_path / "a") as writer, pytest.raises(WriteError, match="Input/output"):
+        writer.flush(durable=True)
