@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import sys
 from argparse import Namespace
@@ -99,7 +100,12 @@ def _export_scalars(
 @contextlib.contextmanager
 def _open_output(options: Namespace, inputs: list[StoredFile]) -> Iterator[BinaryIO]:
     if options.output in (None, "-"):
-        yield sys.stdout.buffer
+        stdout = sys.stdout.buffer
+        if isinstance(stdout, io.RawIOBase):  # under `python -u`, a write may take only a part
+            with open(stdout.fileno(), "wb", closefd=False) as buffered:
+                yield buffered
+        else:
+            yield stdout
         return
     target = open_storage(options.output, options.storage_options)
     name = os.path.basename(target.name)

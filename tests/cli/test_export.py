@@ -130,3 +130,16 @@ def test_a_wrong_scalar_output_stops_the_export_before_any_media(cli, tmp_path):
     assert not (tmp_path / "m").exists()
     cli("export", "logs", "--media", "m", "-o", "m/s.csv")
     assert sorted(snapshot(tmp_path / "m")) == ["i/00000001.png", "index.csv", "s.csv"]
+
+
+def test_an_unbuffered_stdout_that_takes_part_of_a_write_loses_nothing(cli, tmp_path, monkeypatch):
+    class Short(io.FileIO):
+        def write(self, data):
+            return super().write(data[:5])
+
+    write(tmp_path / "logs", scalar("x", 1, 2))
+    expected = cli("export", "logs").out
+    with io.TextIOWrapper(Short("out", "w")) as stdout, monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", stdout)
+        cli("export", "logs")
+    assert (tmp_path / "out").read_text() == expected
