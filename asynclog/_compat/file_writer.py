@@ -103,6 +103,7 @@ class FileWriter:
         with _reopening:
             if self.events is events:
                 log = EventLog.in_directory(self._log_dir, self._naming, self._config)
+                log.encoder.tags.inherit_kinds(events._handle.encoder.tags)
                 self.events = EventWriter._on(log)
 
     def write_draft(

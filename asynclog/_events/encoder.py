@@ -33,7 +33,7 @@ class EventEncoder:
     def __init__(self, note: Note, *, has_folder: bool) -> None:
         self._note = note
         self._has_folder = has_folder
-        self._tags = TagTable(note)
+        self.tags = TagTable(note)
         self._single: dict[str, tuple[TagState, scalar.SingleTemplate]] = {}
         self._several: dict[tuple[str, ...], tuple[list[TagState], Template]] = {}
         self._templated_tags = 0
@@ -53,11 +53,11 @@ class EventEncoder:
         step, wall_time = _resolve_for(tag, step)
         number = scalar.as_float32(self._note, tag, value)
         if (known := self._single.get(tag)) is None:
-            known = self._tags.claim((tag,), scalar.KIND)[0], scalar.SingleTemplate(tag)
+            known = self.tags.claim((tag,), scalar.KIND)[0], scalar.SingleTemplate(tag)
             self._make_room_for(1)
             self._single[tag] = known
         state, template = known
-        self._tags.advance((state,), step)
+        self.tags.advance((state,), step)
         return template.event(wall_time, step, number)
 
     def scalars(self, step: Any, mapping: Any, prefix: Any) -> bytes | None:
@@ -76,7 +76,7 @@ class EventEncoder:
             body = template.fill(numbers)
         except scalar.OUT_OF_RANGE:
             body = template.fill(self._convert(mapping))
-        self._tags.advance(states, step)
+        self.tags.advance(states, step)
         return wire.event_head(wall_time, step) + body
 
     def summary(self, step: Any, make_draft: Callable[[], Draft], tag: object) -> Job:
@@ -84,7 +84,7 @@ class EventEncoder:
         draft = make_draft()
         if draft.saves_files and not self._has_folder:
             raise InvalidValueError(f"{draft.kind} are files in a run's folder; a stream has none")
-        self._tags.advance(self._tags.claim(draft.tags, draft.kind), step)
+        self.tags.advance(self.tags.claim(draft.tags, draft.kind), step)
         return _EventJob(wire.event_head(wall_time, step), draft, draft.cost(), self._note)
 
     def hparams(self, config: Any) -> Job:
@@ -104,15 +104,15 @@ class EventEncoder:
             form = value.WhichOneof("value")
             kind = _LEGACY_KINDS.get(form or "") or value.metadata.plugin_data.plugin_name
             if kind:  # a tensor needs its metadata only once
-                self._tags.check(check_tag(value.tag), kind)
+                self.tags.check(check_tag(value.tag), kind)
                 if kinds.setdefault(value.tag, kind) != kind:
                     raise invalid(value.tag, f"it holds both {kinds[value.tag]} and {kind}")
         payload = event.SerializeToString()
         check_payload_size(TFRECORD, len(payload))
         for tag, kind in kinds.items():
-            self._tags.advance(self._tags.claim((tag,), kind), event.step)
+            self.tags.advance(self.tags.claim((tag,), kind), event.step)
         if event.session_log.status == SessionLog.START:
-            self._tags.restart()
+            self.tags.restart()
         return payload
 
     def _convert(self, mapping: dict[str, Any]) -> list[float]:
@@ -120,7 +120,7 @@ class EventEncoder:
 
     def _learn(self, tags: tuple[str, ...]) -> tuple[list[TagState], Template]:
         template = Template(tags)
-        known = self._tags.claim(tags, scalar.KIND), template
+        known = self.tags.claim(tags, scalar.KIND), template
         self._make_room_for(len(tags))
         self._several[tags] = known
         return known

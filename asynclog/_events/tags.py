@@ -56,6 +56,10 @@ class TagTable:
                 )
             state.last_step = step
 
+    def inherit_kinds(self, earlier: TagTable) -> None:
+        states = list(earlier._states.values())
+        self._states = {state.tag: TagState(state.tag, state.kind) for state in states}
+
     def restart(self) -> None:
         """After a purge marker, a lower step is meant."""
         for state in list(self._states.values()):

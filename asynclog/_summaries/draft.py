@@ -84,9 +84,7 @@ def invalid(tag: str, problem: str) -> InvalidValueError:
 
 def check_tag(tag: object) -> str:
     if not isinstance(tag, str):
-        raise InvalidValueError(
-            f"a tag is a string, not {show(tag)}; the arguments are (tag, step, value)"
-        )
+        raise InvalidValueError(f"a tag is a string, not {show(tag)}")
     if not tag:
         raise InvalidValueError("the tag is empty")
     try:
