@@ -72,31 +72,34 @@ class Template:
 
 
 class SingleTemplate:
-    """A whole event with one scalar, all but the time, the step and the number."""
+    """A whole event with one scalar, all but the time, the step and the number.
 
-    __slots__ = ("_head", "_pack2", "_pack3")
+    The varints of 128 steps in a row differ only in their first byte, so the rest is kept too.
+    """
+
+    __slots__ = ("_block", "_head")
 
     def __init__(self, tag: str) -> None:
         (self._head,) = Template([tag]).heads
-        self._pack2, self._pack3 = _packers(len(self._head))
+        # One tuple, so that threads never see half of a change.
+        self._block: tuple[int | None, bytes, Callable[..., bytes]] = None, b"", bytes
 
     def event(self, wall_time: float, step: int, number: Any) -> bytes:
-        # Most steps take two or three bytes, which are quicker spelled out than looped over.
-        if 2**14 <= step < 2**21:
-            low, middle, high = step & 127 | 128, step >> 7 & 127 | 128, step >> 14
-            return self._pack3(0x09, wall_time, 0x10, low, middle, high, self._head, number)
-        if 2**7 <= step < 2**14:
-            return self._pack2(
-                0x09, wall_time, 0x10, step & 127 | 128, step >> 7, self._head, number
-            )
-        if step.bit_length() > 63 and step != -(2**63):
-            raise OverflowError
-        return wire.event_head(wall_time, step) + self._head + _FLOAT32.pack(number)
+        high_bits, middle, pack = self._block
+        if step >> 7 != high_bits:
+            if not -(2**63) <= step < 2**63:
+                raise OverflowError
+            if step < 128:
+                return wire.event_head(wall_time, step) + self._head + _FLOAT32.pack(number)
+            middle = wire.varint(step >> 7) + self._head
+            pack = _packer(len(middle))
+            self._block = step >> 7, middle, pack
+        return pack(0x09, wall_time, 0x10, step & 127 | 128, middle, number)  # the fields' keys
 
 
 @lru_cache(maxsize=1024)
-def _packers(head_size: int) -> tuple[Callable[..., bytes], ...]:
-    return tuple(struct.Struct(f"<BdB{width}B{head_size}sf").pack for width in (2, 3))
+def _packer(middle_size: int) -> Callable[..., bytes]:
+    return struct.Struct(f"<BdBB{middle_size}sf").pack
 
 
 def flatten(mapping: object, prefix: object) -> dict[str, Any]:

@@ -49,7 +49,8 @@ def encoded(tag, step, draft):
 @given(tags, st.lists(st.tuples(steps, floats), min_size=1, max_size=6))
 def test_scalar(tag, points):
     events = new_encoder()
-    for step, value in sorted(points):
+    neighbours = [(min(step + 1, 2**63 - 1), value) for step, value in points]
+    for step, value in sorted(points + neighbours):
         expected = built(step, {"tag": tag, "simple_value": value})
         assert events.scalar(tag, step, value) == expected.SerializeToString()
 
