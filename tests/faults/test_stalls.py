@@ -50,7 +50,8 @@ async def test_memory_stays_bounded_and_waiters_resume_in_order(stalled):
         snapshot = tracemalloc.take_snapshot()
     finally:
         tracemalloc.stop()
-    assert sum(trace.size == block.nbytes for trace in snapshot.traces) == 3  # the copies
+    copies = sum(trace.size == block.nbytes for trace in snapshot.traces)
+    assert copies in (2, 3)  # of the three admitted, one may already be encoded
     assert writer.stats().pending == 1 + 6  # later scalars would fit, but nobody overtakes
     stalled.resume()
     await asyncio.gather(*tasks)

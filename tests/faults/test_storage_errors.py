@@ -126,6 +126,8 @@ def test_close_counts_only_the_events_that_are_not_in_the_file(tmp_path, disk):
     for step in range(1, 11):
         writer.write_scalar("x", step, 1.0)
     disk.fail(after=250)
+    with pytest.raises(WriteError):
+        writer.flush()
     with pytest.raises(WriteError, match="5 events were lost"):
         writer.close()
     assert steps_of(tmp_path) == [1, 2, 3, 4, 5]
