@@ -124,8 +124,7 @@ class RecordQueue:
         if not isinstance(record, bytes) and (is_copied := not self.line and self._fits(cost)):
             record = record.snapshot()
         with self.lock:
-            if self.closed_because is not None:
-                raise WriterClosedError(self.closed_because)
+            self.check_open()
             if is_copied and not self.line and self._fits(cost):
                 self._append(record, cost)
                 if not until_stored:

@@ -38,15 +38,6 @@ def tile(batch: Array, rows: int, columns: int) -> Array:
     return sheet.reshape(rows * height, columns * width, channels)
 
 
-def to_pillow(picture: Array) -> Any:
-    """`picture` is uint8, of shape (height, width, channels)."""
-    from PIL import Image
-
-    return Image.fromarray(
-        np.ascontiguousarray(picture[..., 0] if picture.shape[2] == 1 else picture)
-    )
-
-
 def _stack(tag: str, pictures: Any, has_range: bool) -> tuple[Array, bool]:
     """The pictures as one array, and whether they were PIL images or figures."""
     if not isinstance(pictures, Iterable) or isinstance(pictures, str | bytes | Mapping):
@@ -80,7 +71,7 @@ def _stack(tag: str, pictures: Any, has_range: bool) -> tuple[Array, bool]:
 def _as_rgba(picture: Array) -> Array:
     if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] >= pixels.MAX_CHANNELS:
         return picture
-    return np.asarray(to_pillow(picture).convert("RGBA"))
+    return np.asarray(pixels.to_pillow(picture).convert("RGBA"))
 
 
 def _infer_layout(tag: str, shape: tuple[int, ...], axis: str) -> str:

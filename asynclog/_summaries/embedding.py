@@ -137,7 +137,7 @@ def _shrink(thumbnails: Array, side: int) -> Array:
     if longest <= room:
         return thumbnails
     height, width = (max(1, length * room // longest) for length in (height, width))
-    resized = [np.asarray(batches.to_pillow(one).resize((width, height))) for one in thumbnails]
+    resized = [np.asarray(pixels.to_pillow(one).resize((width, height))) for one in thumbnails]
     return np.stack(resized).reshape(-1, height, width, channels)
 
 

@@ -122,11 +122,8 @@ def _png(picture: Array) -> EncodedImage:
 
 
 def _jpeg(picture: Array) -> EncodedImage:
-    from PIL import Image
-
     picture = pixels.without_alpha(picture)
     height, width, channels = picture.shape
     file = io.BytesIO()
-    image = Image.fromarray(np.ascontiguousarray(picture[..., 0] if channels == 1 else picture))
-    image.save(file, "JPEG", quality=_JPEG_QUALITY)
+    pixels.to_pillow(picture).save(file, "JPEG", quality=_JPEG_QUALITY)
     return EncodedImage(height, width, channels, [file.getvalue()])

@@ -70,7 +70,7 @@ def _encode_boxes(
         note(tag, "labels", f"{len(labels)} labels for {len(boxes)} boxes were left out")
         labels = None
     picture = _grid(pixels.to_uint8(note, tag, batch, value_range))
-    canvas = batches.to_pillow(picture).convert("RGB" if picture.shape[2] % 2 else "RGBA")
+    canvas = pixels.to_pillow(picture).convert("RGB" if picture.shape[2] % 2 else "RGBA")
     pen = ImageDraw.Draw(canvas)
     for index, box in enumerate(boxes.astype(float).clip(-_FAR_OUTSIDE, _FAR_OUTSIDE)):
         if np.isnan(box).any():

@@ -110,6 +110,15 @@ def without_alpha(picture: Array) -> Array:
     return blended.astype(np.uint8)
 
 
+def to_pillow(picture: Array) -> Any:
+    """`picture` is uint8, of shape (height, width, channels)."""
+    from PIL import Image
+
+    return Image.fromarray(
+        np.ascontiguousarray(picture[..., 0] if picture.shape[2] == 1 else picture)
+    )
+
+
 def _from_pillow(tag: str, image: Any, has_range: bool) -> Array:
     try:
         mode = image.mode

@@ -91,7 +91,7 @@ def _schedule(count: int, fps: float) -> tuple[list[int], list[int]]:
 def _with_palette(picture: Array) -> Any:
     from PIL import Image
 
-    frame = batches.to_pillow(picture)
+    frame = pixels.to_pillow(picture)
     if frame.mode == "L":
         return frame
     # The octree is much the quicker on photographs, but shifts even colours that would all fit.
