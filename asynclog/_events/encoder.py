@@ -12,7 +12,7 @@ from asynclog._events.meta import resolve
 from asynclog._events.tags import MAX_REMEMBERED, TagState, TagTable
 from asynclog._framing.codec import check_payload_size
 from asynclog._framing.tfrecord import TFRECORD
-from asynclog._records.queue import Errand, Job
+from asynclog._records.queue import Errand, Job, Record
 from asynclog._records.sink import Sink
 from asynclog._summaries import audio, histogram, hparams, image, scalar, wire
 from asynclog._summaries.draft import Draft, Note, RunFolder, SaveFiles, check_tag, invalid
@@ -115,6 +115,13 @@ class EventEncoder:
             self.tags.restart()
         return payload
 
+    def retract(self, record: Record) -> None:
+        """The record was not accepted, so sending its step again is no step back."""
+        if isinstance(record, _EventJob):
+            self.tags.forget_steps(record.draft.tags)
+        elif isinstance(record, bytes):
+            self.tags.forget_steps(value.tag for value in Event.FromString(record).summary.value)
+
     def _convert(self, mapping: dict[str, Any]) -> list[float]:
         return [scalar.as_float32(self._note, tag, value) for tag, value in mapping.items()]
 
@@ -145,16 +152,16 @@ def _resolve_for(tag: Any, step: Any) -> tuple[int, float]:
 class _EventJob(Job):
     def __init__(self, head: bytes, draft: Draft, cost: int, note: Note) -> None:
         self._head = head
-        self._draft = draft
+        self.draft = draft
         self._note = note
         self.cost = cost
 
     def snapshot(self) -> Job:
-        return _EventJob(self._head, self._draft.snapshot(), self.cost, self._note)
+        return _EventJob(self._head, self.draft.snapshot(), self.cost, self._note)
 
     def encode(self) -> bytes | Errand | None:
         try:
-            body = self._draft.encode(self._note, *self._draft.inputs)
+            body = self.draft.encode(self._note, *self.draft.inputs)
             if callable(body):
                 return partial(self._save_files, body)
             if body is not None:
@@ -175,5 +182,5 @@ class _EventJob(Job):
         return self._head  # TensorBoard only looks in folders that have an event file
 
     def _give_up(self, error: Exception) -> None:
-        tag = self._draft.tags[0] if self._draft.tags else self._draft.kind
+        tag = self.draft.tags[0] if self.draft.tags else self.draft.kind
         self._note(tag, "encoding", f"an event could not be encoded and was dropped: {error!r}")

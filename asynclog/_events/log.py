@@ -41,6 +41,7 @@ class EventLog(RecordHandle):
         self.config = config
         self.enabled = config.enabled
         self.encoder = EventEncoder(_noter(self.pipeline), has_folder=hasattr(sink, "write_file"))
+        self.pipeline.on_refusal = self.encoder.retract
         self._run = run
         self._token = os.urandom(16).hex()
 

@@ -5,7 +5,7 @@ Threads share this without a lock: a race can only cost a warning.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from asynclog._events.meta import MIN_STEP
 from asynclog._summaries.draft import Note, invalid
@@ -62,5 +62,9 @@ class TagTable:
 
     def restart(self) -> None:
         """After a purge marker, a lower step is meant."""
-        for state in list(self._states.values()):
-            state.last_step = MIN_STEP
+        self.forget_steps(list(self._states))
+
+    def forget_steps(self, tags: Iterable[str]) -> None:
+        for tag in tags:
+            if (state := self._states.get(tag)) is not None:
+                state.last_step = MIN_STEP

@@ -29,6 +29,7 @@ class Pipeline:
     def __init__(self, sink: Sink, codec: Codec, config: WriterConfig) -> None:
         self.codec = codec
         self.config = config
+        self.on_refusal: Callable[[Record], None] = lambda _: None
         self._attach(sink)
         lifecycle.everyone.add(self)
 
@@ -53,7 +54,7 @@ class Pipeline:
         try:
             waiter = self.queue.put(record, new_waiter, until_stored)
         except QueueFullError:
-            self._refuse(failure)
+            self._refuse(record, failure)
             return None
         if self.worker.finished and self.worker.loss is None:  # a signal handler has just closed
             if not self.queue.is_empty():
@@ -115,7 +116,7 @@ class Pipeline:
         if error is None:
             return
         if waiter.record is not None:
-            self._refuse(error)
+            self._refuse(waiter.record, error)
         elif isinstance(error, FileExistsError) and waiter.action == self.sink.open:
             raise error
         elif self.config.on_error == "warn":
@@ -138,11 +139,12 @@ class Pipeline:
             self.notices.say()
             self._forget_if_silent()
 
-    def _refuse(self, failure: OSError | None) -> None:
+    def _refuse(self, record: Record, failure: OSError | None) -> None:
         reason = f"the queue is full (max_pending_bytes={self.config.max_pending_bytes})"
         if failure is not None:
             reason += f" and {self.sink.name} is failing: {failure}"
         if self.config.on_full == "wait" and (failure is None or self.config.on_error == "raise"):
+            self.on_refusal(record)
             raise QueueFullError(f"{reason}; the record was not accepted") from failure
         self.queue.count_drop()
         self.notices.add("drop", f"{reason}; records are being dropped, and stats() counts them")

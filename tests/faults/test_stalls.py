@@ -77,6 +77,28 @@ async def test_nowait_raises_on_a_full_queue(stalled):
     assert await steps_after_close(writer, stalled) == [0]
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda writer, step: writer.write_scalar("x", step, 1.0),
+        lambda writer, step: writer.write_scalars(step, {"x": 1.0, "y": 2.0}),
+        lambda writer, step: writer.write_histogram("x", step, [1.0]),
+    ],
+    ids=["scalar", "scalars", "histogram"],
+)
+async def test_refused_steps_can_be_sent_again_and_only_accepted_ones_set_the_order(stalled, write):
+    writer = await plugged(stalled, **SMALL_QUEUE)
+    for step in (1, 2, 3):
+        with pytest.raises(QueueFullError):
+            write(writer.nowait, step)
+    stalled.resume()
+    for step in (1, 3):
+        await write(writer, step)
+    with pytest.warns(AsynclogWarning, match="step 2 follows step 3"):
+        await write(writer, 2)
+    assert await steps_after_close(writer, stalled) == [0, 1, 3, 2]
+
+
 async def test_a_write_cancelled_in_line_is_absent_and_the_others_are_unharmed(stalled):
     writer = await plugged(stalled, **SMALL_QUEUE)
     first, second, third = await started(*(writer.write_scalar("x", n, 1.0) for n in (1, 2, 3)))
