@@ -50,7 +50,7 @@ class SpoolSink(RunSink):
             min(config.max_file_bytes or _SEGMENT_BYTES, config.max_spool_bytes / 4, 2**40)
         )
         self._remote = RemoteFolder(url, naming, config.storage_options)
-        self._uploader = Uploader(self.directory, self._remote, self.notices, self._on_progress)
+        self._uploader = Uploader(self.directory, self._remote, self)
         self._remembered: dict[str, bytes | None] = {}  # the files that `read_file` was asked for
         self._abandoned = threading.Event()
 
@@ -156,9 +156,6 @@ class SpoolSink(RunSink):
                     f"the spool is full (max_spool_bytes={self._config.max_spool_bytes}): "
                     + self._uploader.whereabouts(),
                 )
-
-    def _on_progress(self) -> None:
-        self.progress_at = time.monotonic()
 
 
 def _spool_directory(safe_url: str, config: EventWriterConfig) -> Path:

@@ -13,14 +13,13 @@ import os
 import random
 import sys
 import threading
-from collections.abc import Callable
+import time
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
 from asynclog._events.remote_folder import RemoteFolder
-from asynclog._records.notices import Notices
-from asynclog._records.sink import as_os_error
+from asynclog._records.sink import Sink, as_os_error
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.25, 30.0
 # Keeps the ranks of a job from retrying in step, and leaves the user's seeded generator alone.
@@ -35,13 +34,10 @@ class Upload:
 
 
 class Uploader:
-    def __init__(
-        self, spool: Path, remote: RemoteFolder, notices: Notices, on_progress: Callable[[], None]
-    ) -> None:
+    def __init__(self, spool: Path, remote: RemoteFolder, sink: Sink) -> None:
         self._spool = spool
         self._remote = remote
-        self._notices = notices
-        self._on_progress = on_progress
+        self._sink = sink  # which is told of progress and of trouble
         # Hold this to make a file in the spool, so that neither it nor its folder is cleared away.
         self.spool_lock = threading.Lock()
         self._changed = threading.Condition()
@@ -127,9 +123,10 @@ class Uploader:
                 self._attempt(upload)
             except Exception as error:
                 failure = self._failure = as_os_error(error)
+                self._sink.count_error()
                 if not present:  # otherwise they are told
                     message = f"{self.whereabouts()}; the writer keeps trying"
-                    self._notices.add(("upload", failure.errno), message)
+                    self._sink.notices.add(("upload", failure.errno), message)
                 self._answer(present, failure)
                 delay = min(2 * delay or _FIRST_DELAY, _LONGEST_DELAY)
             else:
@@ -150,8 +147,8 @@ class Uploader:
         if path.exists():
             self._remote.put(path, upload.name, upload.is_segment)
         else:  # the rest must still go up
-            self._notices.add("vanished", f"{path} was deleted before it could be uploaded")
-        self._on_progress()
+            self._sink.notices.add("vanished", f"{path} was deleted before it could be uploaded")
+        self._sink.progress_at = time.monotonic()
         self._clear_away(upload)
 
     def _clear_away(self, upload: Upload) -> None:

@@ -7,6 +7,7 @@ import errno
 import math
 import os
 import sys
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -37,6 +38,7 @@ class Sink(abc.ABC):
         self.taken = 0  # bytes of the current chunk that storage has
         self.progress_at = 0.0  # when storage last took a byte, on the monotonic clock
         self.tick_at = math.inf  # when to call `tick`
+        self.count_error: Callable[[], None] = lambda: None  # for failures on its own threads
         self.exiting = False  # whether the main thread has finished
 
     @abc.abstractmethod

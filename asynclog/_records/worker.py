@@ -39,6 +39,7 @@ class Worker:
         self.queue = RecordQueue(config, self.wake)
         self._wake_waiters = self.queue.waker.wake
         self.sink = sink
+        sink.count_error = self.queue.count_error
         self._config = config
         self._on_start, self._on_end = on_start, on_end
 

@@ -49,6 +49,15 @@ def test_retries_back_off(store, quick_retries):
 
 
 @may_warn
+def test_each_failed_upload_counts_as_an_error(store, quick_retries):
+    with EventWriter(store.url, max_file_bytes=1) as writer:
+        store.lost_answers = 3
+        writer.write_scalar("x", 1, 1)
+        until(lambda: len(store.uploads) == 4)
+    assert writer.stats() == (1, 0, 0, 3)
+
+
+@may_warn
 async def test_a_run_can_start_in_an_outage_and_a_durable_flush_says_where_it_is(store, spool):
     store.go_down()
     async with AsyncEventWriter(store.url) as writer:
