@@ -66,7 +66,7 @@ def _arrange(tag: str, samples: Array, layout: str | None) -> Array:
 
 def _encode(note: Note, tag: str, frames: Array, rate: int) -> wire.Parts:
     length, channels = frames.shape
-    data = _to_int16(note, tag, frames).tobytes()
+    data = _to_int16(note, tag, frames).data.cast("B")
     header = (
         _CHUNK.pack(b"RIFF", 36 + len(data))
         + b"WAVE"
@@ -120,7 +120,7 @@ def _describe_wav(tag: str, wav: bytes) -> tuple[int, int, int]:
     raise invalid(tag, f"bytes that start {wav[:12]!r} are not a usable WAV file")
 
 
-def _event(tag: str, rate: int, channels: int, length: int, *wav: bytes) -> wire.Parts:
+def _event(tag: str, rate: int, channels: int, length: int, *wav: wire.Part) -> wire.Parts:
     details = Summary.Audio(
         sample_rate=rate, num_channels=channels, length_frames=length, content_type="audio/wav"
     )

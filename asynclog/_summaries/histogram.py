@@ -80,7 +80,7 @@ def _encode(note: Note, tag: str, array: Array) -> wire.Parts | None:
     )
 
 
-def _event(tag: str, *histogram: bytes) -> wire.Parts:
+def _event(tag: str, *histogram: wire.Part) -> wire.Parts:
     return wire.summary(*wire.value(tag, wire.VALUE_HISTO, *histogram))
 
 

@@ -10,7 +10,8 @@ import struct
 
 from asynclog.proto import Summary
 
-Parts = list[bytes]
+Part = bytes | memoryview
+Parts = list[Part]
 
 DOUBLE_KEY, STEP_KEY = 0x09, 0x10  # of Event.wall_time and Event.step
 FLOAT_KEY = b"\x15"  # of Summary.Value.simple_value
@@ -42,18 +43,18 @@ def field_head(number: int, size: int) -> bytes:
     return _ONE_BYTE[number << 3 | 2] + varint(size)
 
 
-def field(number: int, *parts: bytes) -> Parts:
+def field(number: int, *parts: Part) -> Parts:
     return [field_head(number, sum(map(len, parts))), *parts]
 
 
-def value(tag: str, number: int, *parts: bytes) -> Parts:
+def value(tag: str, number: int, *parts: Part) -> Parts:
     """One value of a summary: a tag, and a message in the field of that number."""
     name, size = tag.encode(), sum(map(len, parts))
     start = field_head(VALUE_TAG, len(name)) + name + field_head(number, size)
     return [field_head(SUMMARY_VALUE, len(start) + size) + start, *parts]
 
 
-def summary(*values: bytes) -> Parts:
+def summary(*values: Part) -> Parts:
     """The body of an event that holds these values."""
     return field(EVENT_SUMMARY, *values)
 
