@@ -26,7 +26,14 @@ def run(options: Namespace) -> int:
     storage = open_storage(options.path, options.storage_options)
     if not event_files(storage):
         complain(f"{storage.name} holds no event files yet; waiting")
-    asyncio.run(_tail(Follower(storage, Selection(options.tags), "skip"), options.all))
+    follower = Follower(storage, Selection(options.tags), "skip")
+
+    async def main() -> None:
+        # asyncio cancels this task from its signal handler, which can catch a read's future half
+        # set and print a traceback. Behind the shield, `run` cancels the rest between callbacks.
+        await asyncio.shield(_tail(follower, options.all))
+
+    asyncio.run(main())
     return 0
 
 

@@ -13,6 +13,7 @@ import pytest
 from asynclog._cli import terminal
 from tests.cli.datasets import picture, shades
 from tests.reading.logs import NAME, event, flipped, framed, scalar, tensor_value, write
+from tests.support import programs
 
 COMMANDS = [["info"], ["tail"], ["export"], ["check"], ["pack", "out"]]
 
@@ -68,6 +69,27 @@ def test_tail_shows_the_latest_values_and_then_new_ones(tmp_path):
         assert process.stdout.readline().split()[1:] == ["b", r"note\x07", "step", "3", r"\x1b"]
         process.send_signal(signal.SIGINT)
         assert (*process.communicate(), process.returncode) == ("", "", 130)
+
+
+def test_tail_ends_quietly_when_ctrl_c_comes_just_as_a_read_returns(tmp_path):
+    source = """
+        import concurrent.futures, signal
+        from asynclog._cli import main
+
+        result = concurrent.futures.Future.result
+
+        def interrupted(future):
+            concurrent.futures.Future.result = result
+            signal.raise_signal(signal.SIGINT)
+            return result(future)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        concurrent.futures.Future.result = interrupted
+        sys.exit(main(["tail", logdir]))
+    """
+    write(tmp_path / "run", scalar("loss", 1, 1))
+    _, errors = programs.run(tmp_path, source, tmp_path / "run", status=130)
+    assert errors == ""
 
 
 @pytest.mark.parametrize(
