@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 from time import monotonic
 
-from asynclog._records.sink import SLICE_BYTES, Sink, fsync
+from asynclog._records.sink import SLICE_BYTES, Sink, fsync, fsync_path
 
 
 class FileSink(Sink):
@@ -40,13 +40,7 @@ class FileSink(Sink):
         if self._file is not None:
             fsync(self._file.fileno())
         for path in list(self._unsynced):
-            # Gone means nothing to save, and Windows cannot open a directory.
-            with contextlib.suppress(FileNotFoundError, PermissionError):
-                descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
-                try:
-                    fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+            fsync_path(path)
             self._unsynced.remove(path)
 
     def close(self) -> None:

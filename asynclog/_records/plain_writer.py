@@ -6,20 +6,20 @@ and the bytes stay in the buffer, so the next write, flush or close carries on w
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import inspect
 import io
 import os
 import threading
 import weakref
+from pathlib import Path
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from asynclog._framing.codec import Codec, check_payload_size
 from asynclog._framing.compression import Compressor
 from asynclog._framing.sources import StrPath, is_plain_file, stream_name
 from asynclog._framing.urls import local_path
-from asynclog._records.sink import fsync
+from asynclog._records.sink import fsync, fsync_path
 from asynclog.errors import InvalidValueError, WriteError, WriterClosedError
 
 _BUFFER_BYTES = 256 << 10  # makes system calls rare, and still fits the cache
@@ -50,11 +50,11 @@ class BufferedOutput:
     def __init__(self, target: StrPath | Writable, compression: str | None = None) -> None:
         self._compressor = Compressor(compression) if compression else None
         self._stream: Any = target
-        self._unsynced_folder: str | None = None
+        self._unsynced_folder: Path | None = None
         self._owns_stream = isinstance(target, str | os.PathLike)
         if isinstance(target, str | os.PathLike):
             self._stream = io.FileIO(local_path(target), "w")
-            self._unsynced_folder = os.path.dirname(os.path.realpath(self._stream.name))
+            self._unsynced_folder = Path(os.path.realpath(self._stream.name)).parent
         check_writable(self._stream)
         self.name = stream_name(self._stream)
         self.position = 0  # counts bytes before compression
@@ -90,7 +90,7 @@ class BufferedOutput:
             if is_plain_file(self._stream):
                 fsync(self._stream.fileno())
             if self._unsynced_folder:  # which holds the new file's name
-                _sync_folder(self._unsynced_folder)
+                fsync_path(self._unsynced_folder)
                 self._unsynced_folder = None
         except OSError as error:
             raise WriteError(error.errno or errno.EIO, error.strerror, self.name) from error
@@ -175,13 +175,3 @@ def frame(codec: Codec, payload: object) -> bytes:
     data = payload if type(payload) is bytes else as_bytes(payload)
     check_payload_size(codec, len(data))
     return codec.encode(data)
-
-
-def _sync_folder(folder: str) -> None:
-    # Gone means nothing to save, and Windows cannot open a directory.
-    with contextlib.suppress(FileNotFoundError, PermissionError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import errno
 import math
 import os
@@ -99,6 +100,17 @@ def fsync(descriptor: int) -> None:
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # pipes and some mounts have none
             raise
+
+
+def fsync_path(path: Path) -> None:
+    """For a directory, or a file that is already closed."""
+    # Gone means nothing to save, and Windows cannot open a directory.
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+        try:
+            fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def as_os_error(error: BaseException) -> OSError:
