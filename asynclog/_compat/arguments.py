@@ -6,7 +6,6 @@ import os
 import re
 import socket
 import time
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,9 @@ from asynclog._summaries.folder_names import folder_name
 from asynclog.errors import InvalidValueError
 from asynclog.proto import HistogramProto
 
+_MAX_NAME_BYTES = 255  # of one folder, on every usual file system
+_MAX_RUN_BYTES = 700  # leaves room for the log directory in a path on macOS, or in a key on S3
+
 
 def default_log_dir(comment: str | None) -> str:
     name = f"{time.strftime('%b%d_%H-%M-%S')}_{socket.gethostname()}{comment or ''}"
@@ -27,7 +29,25 @@ def default_log_dir(comment: str | None) -> str:
 def scalars_run(main_tag: str, key: object) -> str:
     """The sub-run of one line of `add_scalars`. A slash in the key nests, but never leads out."""
     path = f"{main_tag.replace('/', '_')}_{key}"
-    return "/".join(folder_name(part) for part in path.split("/") if part)
+    return storable_run("/".join(folder_name(part) for part in path.split("/") if part))
+
+
+def storable_run(path: str) -> str:
+    """The path as it is, but for the parts that no file system takes."""
+    path = "/".join(part if _is_storable(part) else folder_name(part) for part in path.split("/"))
+    return path if len(os.fsencode(path)) <= _MAX_RUN_BYTES else folder_name(path)
+
+
+def _is_storable(name: str) -> bool:
+    try:
+        return "\0" not in name and len(os.fsencode(name)) <= _MAX_NAME_BYTES
+    except UnicodeEncodeError:
+        return False
+
+
+def default_hparams_run() -> str:
+    """The time, as in PyTorch. Random last digits tell apart the runs of one tick of the clock."""
+    return f"{time.time():.6f}{int.from_bytes(os.urandom(4), 'big'):010d}"
 
 
 def number(value: Any) -> Any:
@@ -38,13 +58,15 @@ def number(value: Any) -> Any:
         return value
 
 
-def mapping(value: Any, name: str) -> Mapping[Any, Any]:
-    if not hasattr(value, "items"):
+def keys(value: Any, name: str) -> list[Any]:
+    if not hasattr(value, "keys"):
         raise InvalidValueError(f"{name} is a mapping, not {show(value)}")
-    return dict(value.items())
+    return list(value.keys())
 
 
-def pictures(tag: str, images: Any, dataformats: Any) -> tuple[Array, pixels.ValueRange | None]:
+def pictures(
+    tag: str, images: Any, dataformats: Any, keyword: str = "dataformats="
+) -> tuple[Array, pixels.ValueRange]:
     """A batch of shape (count, height, width, channels), and the range of its values."""
     if pixels.is_picture_object(images):
         images = [images]
@@ -53,17 +75,17 @@ def pictures(tag: str, images: Any, dataformats: Any) -> tuple[Array, pixels.Val
         isinstance(item, list | tuple) for item in images
     )
     if is_list or "N" in str(dataformats).upper():
-        batch = batches.as_batch(tag, images, dataformats, "N")
+        batch = batches.as_batch(tag, images, dataformats, "N", keyword=keyword)
     else:
-        batch = pixels.arrange(tag, as_real_array(tag, images), dataformats, "HWC")[None]
-    return batch, mask_range(batch)
+        batch = pixels.arrange(tag, as_real_array(tag, images), dataformats, "HWC", keyword)[None]
+    return batch, value_range(batch)
 
 
-def mask_range(array: Array) -> pixels.ValueRange | None:
+def value_range(array: Array) -> pixels.ValueRange:
     """PyTorch shows wide integers that are all 0 or 1 in black and white, which suits a mask."""
     is_wide_integer = array.dtype.kind in "iu" and array.dtype != np.uint8
     is_mask = is_wide_integer and array.size and array.min() >= 0 and array.max() <= 1
-    return (0, 1) if is_mask else None
+    return (0, 1) if is_mask else pixels.usual_range(array.dtype)
 
 
 def samples(tag: str, sound: Any) -> Array:

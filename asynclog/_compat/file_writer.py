@@ -10,24 +10,30 @@ import dataclasses
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from asynclog._events.config import EventWriterConfig
 from asynclog._events.log import EventLog
-from asynclog._events.meta import Step, as_seconds, as_step, resolve
+from asynclog._events.meta import MIN_STEP, Step, as_seconds, as_step, resolve
 from asynclog._events.naming import Naming
 from asynclog._events.reading import read_values
+from asynclog._events.reading.scalars import read_runs
+from asynclog._events.reading.selection import Selection
+from asynclog._events.reading.storage import event_files, open_storage
 from asynclog._events.sync_writer import EventWriter
 from asynclog._framing.urls import is_url
 from asynclog._records.notices import Notices
-from asynclog._summaries.draft import Draft, show
+from asynclog._summaries import scalar
+from asynclog._summaries.draft import Draft, explain, show
 from asynclog._summaries.messages import as_message
-from asynclog.errors import InvalidValueError, WriterClosedError
+from asynclog.errors import AsynclogError, AsynclogWarning, InvalidValueError, WriterClosedError
 from asynclog.proto import Event, Summary
 
 # Makes one call on the writer, under the tag and at the step that it is given.
 Write = Callable[[EventWriter, str, Step], None]
+
+_NUMBERS = re.compile(r"0x[0-9a-fA-F]+|[-+.\d]+")
 
 # Threads that find a writer closed must agree on its successor: a run has one live file.
 _reopening = threading.Lock()
@@ -70,6 +76,23 @@ class FileWriter:
             ]
         except FileNotFoundError:  # every value was refused, so there is no file
             return []
+
+    def steps_after(self, tags: list[str]) -> dict[str, int]:
+        """For each of these tags that has a curve, the step that follows its last point."""
+        last = {}
+        for tag in tags:
+            with contextlib.suppress(InvalidValueError):  # the tag holds another kind
+                (state,) = self.events._handle.encoder.tags.claim((tag,), scalar.KIND)
+                last[tag] = state.last_step
+        # The curve may be in an earlier file: from before a `close`, or from another writer.
+        if unseen := [tag for tag, step in last.items() if step == MIN_STEP]:
+            with contextlib.suppress(Exception):  # no log yet, or keys that may only write
+                storage = open_storage(self._log_dir, None)
+                files = [file for file in event_files(storage) if file.run == "."]
+                wanted = Selection(unseen, "scalar")
+                for _, curves in read_runs(storage, files, wanted, "skip", as_written=True):
+                    last |= {tag: int(curves[tag].steps[-1]) for tag in unseen if tag in curves}
+        return {tag: step + 1 for tag, step in last.items() if step != MIN_STEP}
 
     def add_event(self, event: Any, step: Any = None, walltime: Any = None) -> None:
         def write(events: EventWriter, _: str, when: Step) -> None:
@@ -118,14 +141,25 @@ class FileWriter:
         """`tag` is None for the kinds that have none."""
         if not self.enabled:
             return
-        try:
+        with self.lenient(tag, f"this {kind} was not written"):
             self._write_somewhere(kind, tag, self._when(step, walltime), write)
+
+    @contextlib.contextmanager
+    def lenient(self, tag: Any, consequence: str) -> Iterator[None]:
+        """Turn whatever the caller's values raise in this block into a warning."""
+        try:
+            yield
         except InvalidValueError as error:
-            self.warn(tag, f"{error}; this {kind} was not written")
+            self.warn(tag, f"{error}; {consequence}")
+        except (AsynclogError, AsynclogWarning):  # a warning raises if the caller asked for that
+            raise
+        except Exception as error:
+            subject = "" if tag is None else f"tag {show(tag)}: "
+            self.warn(tag, f"{subject}{explain(error)}; {consequence}")
 
     def warn(self, tag: Any, message: str) -> None:
-        """Once for each tag and cause, whatever the numbers in the message."""
-        self._notices.add((show(tag), re.sub(r"[-+.\d]+", "", message)), message)
+        """Once for each tag and cause, whatever the numbers and addresses in the message."""
+        self._notices.add(_NUMBERS.sub("", message) + (tag if type(tag) is str else ""), message)
         self._notices.say()
 
     def _write_somewhere(self, kind: str, tag: Any, when: Step, write: Write) -> None:
@@ -157,23 +191,26 @@ class FileWriter:
     def _whole(self, step: Any) -> int:
         try:
             number = int(step.item() if hasattr(step, "item") else step)
-        except (OverflowError, RuntimeError, TypeError, ValueError):
+        except Exception:
             raise InvalidValueError(f"global_step is a whole number, not {show(step)}") from None
+        as_step(number, "global_step")
         if not isinstance(step, str) and number != step:
             self.warn(None, f"global_step {show(step)} is not whole, and was cut to {number}")
-        return as_step(number)
+        return number
 
     def _seconds(self, walltime: Any) -> float | None:
-        if getattr(walltime, "shape", None) == ():
-            walltime = walltime.item()
         try:
+            if getattr(walltime, "shape", None) == ():
+                walltime = walltime.item()
             return as_seconds(walltime)
-        except InvalidValueError as error:
-            problem = str(error)
+        except Exception as error:
+            problem = f"walltime: {explain(error)}"
         for per_second in (1e3, 1e6):
-            with contextlib.suppress(InvalidValueError, OverflowError, TypeError):
+            try:
                 seconds = as_seconds(walltime / per_second)
-                self.warn(None, f"{problem}; it was converted")
-                return seconds
+            except Exception:
+                continue
+            self.warn(None, f"{problem}; it was converted")
+            return seconds
         self.warn(None, f"{problem}; the present time was written instead")
         return None

@@ -2,24 +2,382 @@
 
 from __future__ import annotations
 
-from typing import Any
+import contextlib
+import dataclasses
+import functools
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from asynclog._compat import arguments
 from asynclog._compat.file_writer import FileWriter
-from asynclog._compat.media_methods import MediaMethods
-from asynclog._compat.scalar_methods import ScalarMethods
+from asynclog._events.config import EventWriterConfig
 from asynclog._events.meta import Step
+from asynclog._events.naming import Naming
 from asynclog._events.sync_writer import EventWriter
-from asynclog._summaries import binned_histogram, pr_curve
-from asynclog._summaries.draft import Draft
+from asynclog._framing import urls
+from asynclog._framing.urls import Location
+from asynclog._summaries import (
+    binned_histogram,
+    hparams,
+    montage,
+    pixels,
+    pr_curve,
+    scalar_forms,
+    video,
+)
+from asynclog._summaries.arrays import as_real_array
+from asynclog._summaries.draft import Draft, check_tag, invalid, show
+from asynclog._warn import warn
+from asynclog.errors import AsynclogWarning, QueueFullError, WriteError
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+# A log that cannot be stored must not end the training.
+_CONFIG = EventWriterConfig(auto_flush=False, on_error="warn")
 
 
-class SummaryWriter(ScalarMethods, MediaMethods):
+def _taking_onnx_model_file(method: Callable[..., None]) -> Callable[..., None]:
+    """Accept tensorboardX's name for `prototxt`, and keep PyTorch's signature."""
+
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> None:
+        if "onnx_model_file" in kwargs:
+            args = *args, kwargs.pop("onnx_model_file")
+        method(*args, **kwargs)
+
+    return call
+
+
+class SummaryWriter:
     """A drop-in for `torch.utils.tensorboard.SummaryWriter`, and for tensorboardX's usual calls.
 
     A call queues its event and returns; it blocks only while the queue is full. Input that cannot
     be written, and storage that fails, give an `AsynclogWarning` and no exception.
     """
+
+    def __init__(
+        self,
+        log_dir: Location | None = None,
+        comment: str = "",
+        purge_step: int | None = None,
+        max_queue: int = 10,
+        flush_secs: float = 120,
+        filename_suffix: str = "",
+        *,
+        logdir: Location | None = None,
+        write_to_disk: bool = True,
+    ) -> None:
+        self.log_dir = self.logdir = logdir or log_dir or arguments.default_log_dir(comment)
+        self.purge_step = purge_step
+        self.max_queue = max_queue  # has no effect: the queue is bounded in bytes
+        self.flush_secs = flush_secs
+        self.filename_suffix = filename_suffix
+
+        # All other state is in `file_writer`, so that a subclass is free to use any private name.
+        config = dataclasses.replace(
+            _CONFIG,
+            enabled=bool(write_to_disk),
+            purge_step=None if purge_step is None else int(purge_step),
+        )
+        if flush_secs is not None and 0 < flush_secs < config.flush_interval:
+            config = dataclasses.replace(config, flush_interval=flush_secs)
+        naming = Naming(suffix=filename_suffix or "")
+        self.file_writer = FileWriter(_location(self.log_dir), naming, config)
+        self.file_writer.create_file()
+        self.all_writers = {self.file_writer.get_logdir(): self.file_writer}
+
+    def get_logdir(self) -> Location:
+        return self.log_dir
+
+    def flush(self) -> None:
+        """Wait until the operating system has every earlier event. Free when none is pending."""
+        for run in list(self.all_writers.values()):
+            run.flush()
+
+    def close(self) -> None:
+        """Store what is pending and let go of the files. A later write opens a new one."""
+        with contextlib.ExitStack() as stack:
+            for run in list(self.all_writers.values()):
+                stack.callback(run.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def _get_file_writer(self) -> FileWriter:
+        """Private in PyTorch too, but Lightning calls it."""
+        return self.file_writer
+
+    def add_scalar(
+        self,
+        tag: str,
+        scalar_value: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+        new_style: bool = False,
+        double_precision: bool = False,
+        *,
+        display_name: str = "",
+        summary_description: str = "",
+    ) -> None:
+        """Write one number."""
+        run = self.file_writer
+        try:
+            is_plain = not (new_style or double_precision or display_name or summary_description)
+            if is_plain and walltime is None and type(global_step) is int:
+                return run.events.write_scalar(tag, global_step, scalar_value)
+        except (AsynclogWarning, QueueFullError, WriteError):
+            raise
+        except Exception:
+            pass  # the longer way reopens, converts or warns
+
+        def write(events: EventWriter, tag: str, step: Step) -> None:
+            number = arguments.number(scalar_value)
+            form: list[Any] = [new_style, double_precision, display_name, summary_description]
+            if isinstance(form[0], str):  # tensorboardX has its two texts in these places
+                form[0], form[2] = False, form[0] or form[2]
+            if isinstance(form[1], str):
+                form[1], form[3] = False, form[1] or form[3]
+            as_tensor, as_double, name, description = form
+            if not (as_tensor or name or description):
+                return events.write_scalar(tag, step, number)
+            dtype = ("float64" if as_double else "float32") if as_tensor else None
+            return events._write_draft(
+                tag, step, lambda: scalar_forms.draft(tag, number, dtype, name, description)
+            )
+
+        return run.write("scalar", tag, global_step, walltime, write)
+
+    def add_scalars(
+        self,
+        main_tag: str,
+        tag_scalar_dict: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Draw several lines in one chart. Each is a sub-run, `<main_tag>_<key>`."""
+        lenient = self.file_writer.lenient
+        walltime = time.time() if walltime is None else walltime
+        with lenient(main_tag, "these scalars were not written"):
+            main_tag = check_tag(main_tag)
+            for key in arguments.keys(tag_scalar_dict, "tag_scalar_dict"):
+                with lenient(main_tag, "this scalar was not written"):
+                    value = tag_scalar_dict[key]
+                    run = _sub_run(self, arguments.scalars_run(main_tag, key))
+                    self.file_writer.lines[main_tag, str(key)] = run
+                    _write_scalar(run, main_tag, value, global_step, walltime)
+
+    def export_scalars_to_json(self, path: str | os.PathLike[str]) -> None:
+        """As in tensorboardX: the `[wall time, step, value]` points of each `add_scalars` line."""
+        lines = dict(self.file_writer.lines)
+        if not self.file_writer.enabled:
+            warn("export_scalars_to_json exports nothing: write_to_disk=False keeps no points")
+            lines = {}
+        points = {
+            os.path.join(self.log_dir, main_tag, key): run.read_scalars(main_tag)
+            for (main_tag, key), run in lines.items()
+        }
+        with open(path, "w", encoding="utf-8") as file:
+            json.dump(points, file)
+
+    def add_hparams(
+        self,
+        hparam_dict: Any,
+        metric_dict: Any,
+        hparam_domain_discrete: Any = None,
+        run_name: str | None = None,
+        global_step: Any = None,
+        *,
+        name: str | None = None,
+    ) -> None:
+        """Write a row of the HParams table as a sub-run; with `run_name="."`, into this run.
+
+        Without `global_step`, a metric that has a curve in that run becomes its last point.
+        """
+        own = self.file_writer
+        if not own.enabled:
+            return
+        if type(hparam_domain_discrete) is str:  # tensorboardX has (name, global_step) here
+            global_step = global_step if run_name is None else run_name
+            hparam_domain_discrete, run_name = None, hparam_domain_discrete
+
+        metrics = {}
+        with own.lenient(None, "these metrics were not written"):
+            for key in [] if metric_dict is None else arguments.keys(metric_dict, "metric_dict"):
+                with own.lenient(key, "this metric was not written"):
+                    metrics[key if key == "" else check_tag(key)] = metric_dict[key]
+
+        run, steps = None, {}
+        with own.lenient(None, "the time is used in place of run_name"):
+            if wanted := str(run_name or name or ""):
+                run = _sub_run(self, path := arguments.storable_run(wanted))
+                if path != wanted:
+                    own.warn(None, f"run_name={show(wanted)} is no folder name; it is {show(path)}")
+                if global_step is None:
+                    steps = run.steps_after(list(metrics))
+        run = run or _sub_run(self, arguments.default_hparams_run())
+
+        with own.lenient(None, "these hparams were not written"):
+            values = hparams.flatten(
+                hparam_dict, lambda why: own.warn(why, f"{why}; it was left out")
+            )
+            draft = hparams.finished_draft(values, metrics, None)
+            if hparam_domain_discrete is not None:
+                with own.lenient(None, "hparam_domain_discrete was left out"):
+                    draft = hparams.finished_draft(values, metrics, hparam_domain_discrete)
+            run.write_draft("hparams", None, global_step, None, lambda _: draft)
+        for tag, value in metrics.items():
+            _write_scalar(run, tag, value, steps.get(tag, global_step), None)
+        if run is not self.file_writer:  # a sweep must not keep a file open for each trial
+            run.close()
+            self.all_writers.pop(run.get_logdir(), None)
+
+    def add_custom_scalars_multilinechart(
+        self, tags: Any, category: str = "default", title: str = "untitled"
+    ) -> None:
+        """Make the layout one chart, of the tags that match these patterns."""
+        with self.file_writer.lenient(None, "this layout was not written"):
+            self.add_custom_scalars({category: {title: ["Multiline", tags]}})
+
+    def add_custom_scalars_marginchart(
+        self, tags: Any, category: str = "default", title: str = "untitled"
+    ) -> None:
+        """Make the layout one chart, of three tags: a value, its lower and its upper bound."""
+        with self.file_writer.lenient(None, "this layout was not written"):
+            self.add_custom_scalars({category: {title: ["Margin", tags]}})
+
+    def add_custom_scalars(self, layout: Any) -> None:
+        """Arrange scalars: `{category: {title: ["Multiline" or "Margin", tags]}}`."""
+        self.file_writer.write(
+            "layout",
+            None,
+            None,
+            None,
+            lambda events, *_: events.write_layout(arguments.charts(layout)),
+        )
+
+    def add_image(
+        self,
+        tag: str,
+        img_tensor: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+        dataformats: str = "CHW",
+    ) -> None:
+        """Write an image: floats from 0 to 1, or integers from 0 to 255."""
+        self.__add_grid(tag, img_tensor, global_step, walltime, dataformats)
+
+    def add_images(
+        self,
+        tag: str,
+        img_tensor: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+        dataformats: str = "NCHW",
+    ) -> None:
+        """Write a batch of images as one grid, eight to a row."""
+        self.__add_grid(tag, img_tensor, global_step, walltime, dataformats)
+
+    def add_image_with_boxes(
+        self,
+        tag: str,
+        img_tensor: Any,
+        box_tensor: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+        rescale: float = 1,
+        dataformats: str = "CHW",
+        labels: Any = None,
+    ) -> None:
+        """Write an image with boxes on it, each (left, top, right, bottom) in pixels."""
+        scale: Any = rescale
+        if type(scale) is str:  # tensorboardX has (dataformats, labels) here
+            labels = labels if type(dataformats) is str else dataformats
+            scale, dataformats = 1, scale
+
+        def make_draft(tag: str) -> Draft:
+            batch, value_range = arguments.pictures(tag, img_tensor, dataformats)
+            return montage.boxes_draft(tag, batch, value_range, box_tensor, labels, scale)
+
+        self.file_writer.write_draft("image", tag, global_step, walltime, make_draft)
+
+    def add_figure(
+        self,
+        tag: str,
+        figure: Any,
+        global_step: Any = None,
+        close: bool = True,
+        walltime: float | None = None,
+    ) -> None:
+        """Write a matplotlib figure, or a list of them as a grid."""
+        figures = figure if issubclass(type(figure), list) else [figure]
+        self.__add_grid(tag, figures, global_step, walltime, "NHWC", "the order ")
+        with self.file_writer.lenient(tag, "the figure was not closed"):
+            if close and (pyplot := sys.modules.get("matplotlib.pyplot")):
+                for item in figures:
+                    if isinstance(item, pyplot.Figure):
+                        pyplot.close(item)
+
+    def add_video(
+        self,
+        tag: str,
+        vid_tensor: Any,
+        global_step: Any = None,
+        fps: float = 4,
+        walltime: float | None = None,
+        dataformats: str = "NTCHW",
+    ) -> None:
+        """Write a batch of clips, side by side, as an animated GIF."""
+
+        def make_draft(tag: str) -> Draft:
+            clips = as_real_array(tag, vid_tensor)
+            clips = pixels.arrange(tag, clips, dataformats, "NTHWC", "dataformats=")
+            return video.grid_draft(tag, clips, fps, arguments.value_range(clips))
+
+        self.file_writer.write_draft("video", tag, global_step, walltime, make_draft)
+
+    def add_audio(
+        self,
+        tag: str,
+        snd_tensor: Any,
+        global_step: Any = None,
+        sample_rate: float = 44100,
+        walltime: float | None = None,
+    ) -> None:
+        """Write sound: floats from -1 to 1, or integer PCM."""
+
+        def write(events: EventWriter, tag: str, step: Step) -> None:
+            samples = arguments.samples(tag, snd_tensor)
+            rate: Any = np.rint(as_real_array(tag, sample_rate))
+            is_square = samples.shape == samples.shape[::-1]  # tensorboardX has the frames first
+            events.write_audio(
+                tag, step, samples, sample_rate=rate, layout="NC" if is_square else None
+            )
+
+        self.file_writer.write("audio", tag, global_step, walltime, write)
+
+    def __add_grid(
+        self,
+        tag: str,
+        images: Any,
+        step: Any,
+        walltime: Any,
+        dataformats: str,
+        keyword: str = "dataformats=",
+    ) -> None:
+        def make_draft(tag: str) -> Draft:
+            return montage.grid_draft(tag, *arguments.pictures(tag, images, dataformats, keyword))
+
+        self.file_writer.write_draft("image", tag, step, walltime, make_draft)
 
     def add_tensor(
         self, tag: str, tensor: Any, global_step: Any = None, walltime: float | None = None
@@ -77,13 +435,15 @@ class SummaryWriter(ScalarMethods, MediaMethods):
         self, tag: str, text_string: str, global_step: Any = None, walltime: float | None = None
     ) -> None:
         """Write Markdown, under the tag `<tag>/text_summary`."""
-        self.file_writer.write(
-            "text",
-            f"{tag}/text_summary",
-            global_step,
-            walltime,
-            lambda events, tag, step: events.write_text(tag, step, text_string),
-        )
+
+        def write(events: EventWriter, tag: str, step: Step) -> None:
+            text: object = text_string
+            if not isinstance(text, str):
+                raise invalid(tag, f"text is a string, not {show(text)}")
+            events.write_text(tag, step, text)
+
+        with self.file_writer.lenient(tag, "this text was not written"):
+            self.file_writer.write("text", f"{tag}/text_summary", global_step, walltime, write)
 
     def add_graph(
         self,
@@ -95,13 +455,20 @@ class SummaryWriter(ScalarMethods, MediaMethods):
         """Trace a PyTorch model and write its graph. Needs torch and tensorboard."""
         from torch.utils.tensorboard._pytorch_graph import graph
 
-        _write_graph(self.file_writer, graph(model, input_to_model, verbose, use_strict_trace)[0])
+        def write(events: EventWriter, *_: object) -> None:
+            events.write_graph(graph(model, input_to_model, verbose, use_strict_trace)[0])
 
+        self.file_writer.write("graph", None, None, None, write)
+
+    @_taking_onnx_model_file
     def add_onnx_graph(self, prototxt: Any) -> None:
         """Write the graph of an ONNX file. Needs torch, onnx and tensorboard."""
         from torch.utils.tensorboard._onnx_graph import load_onnx_graph
 
-        _write_graph(self.file_writer, load_onnx_graph(prototxt))
+        def write(events: EventWriter, *_: object) -> None:
+            events.write_graph(load_onnx_graph(prototxt))
+
+        self.file_writer.write("graph", None, None, None, write)
 
     def add_embedding(
         self,
@@ -116,7 +483,9 @@ class SummaryWriter(ScalarMethods, MediaMethods):
 
         def write(events: EventWriter, tag: str, step: Step) -> None:
             images, value_range = (
-                (None, None) if label_img is None else arguments.pictures(tag, label_img, "NCHW")
+                (None, None)
+                if label_img is None
+                else arguments.pictures(tag, label_img, "NCHW", "label_img as ")
             )
             events.write_embedding(
                 tag,
@@ -187,5 +556,27 @@ class SummaryWriter(ScalarMethods, MediaMethods):
         self.file_writer.write("mesh", tag, global_step, walltime, write)
 
 
-def _write_graph(run: FileWriter, graph_def: Any) -> None:
-    run.write("graph", None, None, None, lambda events, *_: events.write_graph(graph_def))
+def _sub_run(writer: SummaryWriter, path: str) -> FileWriter:
+    """The run at this path from the log directory: `.` is the writer's own."""
+    root = writer.file_writer.get_logdir()
+    if not urls.is_url(root):
+        location = os.path.abspath(os.path.join(root, path))
+    else:
+        location = root if path.strip("/") == "." else urls.join(root, path)
+    return writer.all_writers.get(location) or writer.all_writers.setdefault(
+        location, writer.file_writer.another_run(location)
+    )
+
+
+def _location(log_dir: Location) -> str:
+    """Fixed now, so that a later `chdir` moves no sub-run."""
+    if urls.is_url(log_dir):
+        return urls.as_url(log_dir).rstrip("/")
+    return os.path.abspath(os.path.expanduser(log_dir))
+
+
+def _write_scalar(run: FileWriter, tag: str, value: Any, step: Any, walltime: Any) -> None:
+    def write(events: EventWriter, tag: str, step: Step) -> None:
+        events.write_scalar(tag, step, arguments.number(value))
+
+    run.write("scalar", tag, step, walltime, write)

@@ -12,7 +12,14 @@ from asynclog._summaries.arrays import Array, as_real_array
 from asynclog._summaries.draft import check_size, invalid, show
 
 
-def as_batch(tag: str, pictures: Any, layout: Any, axis: str, has_range: bool = False) -> Array:
+def as_batch(
+    tag: str,
+    pictures: Any,
+    layout: Any,
+    axis: str,
+    has_range: bool = False,
+    keyword: str = "layout=",
+) -> Array:
     """Shape (count, height, width, channels). `axis` is the letter of the count in a layout."""
     if isinstance(layout, str) and axis not in layout.upper():
         layout = axis + layout
@@ -22,7 +29,7 @@ def as_batch(tag: str, pictures: Any, layout: Any, axis: str, has_range: bool = 
             layout = axis + "HWC"
     array = as_real_array(tag, pictures)
     batch = pixels.arrange(
-        tag, array, layout or _infer_layout(tag, array.shape, axis), axis + "HWC"
+        tag, array, layout or _infer_layout(tag, array.shape, axis, keyword), axis + "HWC", keyword
     )
     check_size(tag, batch.size)
     return batch
@@ -74,7 +81,7 @@ def _as_rgba(picture: Array) -> Array:
     return np.asarray(pixels.to_pillow(picture).convert("RGBA"))
 
 
-def _infer_layout(tag: str, shape: tuple[int, ...], axis: str) -> str:
+def _infer_layout(tag: str, shape: tuple[int, ...], axis: str, keyword: str) -> str:
     if len(shape) == 3:
         return axis + "HW"
     choices = f"'{axis}HWC' or '{axis}CHW'"
@@ -82,7 +89,7 @@ def _infer_layout(tag: str, shape: tuple[int, ...], axis: str) -> str:
         raise invalid(tag, f"the shape {shape} is none of '{axis}HW', {choices}")
     first, last = shape[1] <= pixels.MAX_CHANNELS, shape[3] <= pixels.MAX_CHANNELS
     if first and last:
-        raise invalid(tag, f"the shape {shape} is ambiguous; pass layout={choices}")
+        raise invalid(tag, f"the shape {shape} is ambiguous; pass {keyword}{choices}")
     if not (first or last):
         raise invalid(tag, f"the shape {shape} has no axis of 1 to 4 channels for {choices}")
     return axis + ("CHW" if first else "HWC")

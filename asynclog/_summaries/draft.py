@@ -69,13 +69,29 @@ def _size(item: object) -> int:
     return sys.getsizeof(item)
 
 
-_SHORT = reprlib.Repr()
+class _ShortRepr(reprlib.Repr):
+    def repr_int(self, x: int, level: int) -> str:
+        # Python refuses to print an integer of thousands of digits, or takes very long over it.
+        bits = x.bit_length()
+        return f"<an integer of {bits:,} bits>" if bits > 1024 else super().repr_int(x, level)
+
+
+_SHORT = _ShortRepr()
 _SHORT.maxstring = _SHORT.maxother = 200
 
 
 def show(value: object) -> str:
-    """A value for a message: short, and with control characters escaped."""
-    return _SHORT.repr(value)
+    """A value for a message: short, and with control characters escaped. It never raises."""
+    try:
+        return _SHORT.repr(value)
+    except Exception:
+        return f"<a {type(value).__name__}>"
+
+
+def explain(error: Exception) -> str:
+    """Why a value was refused: in our own words, or by what reading it raised."""
+    is_ours = isinstance(error, InvalidValueError)
+    return str(error) if is_ours else f"reading the value raised {show(error)}"
 
 
 def invalid(tag: str, problem: str) -> InvalidValueError:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import enum
+import itertools
 import math
+import operator
 import os
 import time
 import types
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +23,7 @@ from google.protobuf.struct_pb2 import Value
 from asynclog._summaries import wire
 from asynclog._summaries.arrays import as_array
 from asynclog._summaries.cells import as_list
-from asynclog._summaries.draft import Draft, Note, show
+from asynclog._summaries.draft import Draft, Note, explain, show
 from asynclog._summaries.plugin import plugin_value
 from asynclog.errors import InvalidValueError
 from asynclog.proto.plugins_pb2 import HParamsPluginData
@@ -31,8 +34,11 @@ MAX_NESTING = 64
 MAX_ENTRIES = 100_000
 
 Plain = bool | float | str
+# A config's keys and the way to read each: one value that raises must not hide the others.
+_Fields = tuple[list[Any], Callable[[Any], Any]]
 
 _EXACT_INTEGERS = 2**53  # the table holds doubles, which would round a larger seed
+_MAX_INTEGER_BITS = 14_284  # 4,300 digits, which is as many as Python prints
 _LISTED_ITEMS = 1000
 _HParam = HParamsPluginData.Experiment.HParam
 _TYPES = {str: _HParam.STRING, bool: _HParam.BOOL, float: _HParam.FLOAT64}
@@ -52,54 +58,81 @@ def finished_draft(values: Mapping[str, Plain], metrics: Iterable[str], domains:
     return _draft(*parts)
 
 
-def flatten(config: Any) -> dict[str, Plain]:
-    """Nested names are joined with `/`. Numbers and booleans are kept, and the rest is text."""
-    fields = _fields(config)
-    if fields is None and hasattr(config, "__dict__"):
-        fields = {name: value for name, value in vars(config).items() if name[:1] != "_"}
-    if fields is None:
-        raise InvalidValueError(
-            f"hparams are a mapping, a dataclass or a namespace, not {show(config)}"
-        )
+def flatten(config: Any, skip: Callable[[str], None] | None = None) -> dict[str, Plain]:
+    """Nested names are joined with `/`. Numbers and booleans are kept, and the rest is text.
+
+    An entry that cannot be written raises `InvalidValueError`. With `skip`, it is left out
+    instead, and `skip` is told why.
+    """
     flat: dict[str, Plain] = {}
+    skipped = 0
 
-    def add(fields: Mapping[Any, Any], path: str, depth: int) -> None:
-        if depth > MAX_NESTING:
-            raise InvalidValueError(
-                f"the hparam {show(path)} is nested more than {MAX_NESTING} deep, or holds itself"
-            )
-        for key, value in fields.items():
-            name = path + _encodable(_text(key))
-            if nested := _fields(value):
-                add(nested, name + "/", depth + 1)
-            elif name in flat:
-                raise InvalidValueError(f"two keys give the hparam {show(name)}")
-            elif len(flat) == MAX_ENTRIES:
+    def add(fields: _Fields, path: str, parents: tuple[object, ...]) -> None:
+        nonlocal skipped
+        keys, read = fields
+        for key in keys:
+            name = nested = None
+            try:
+                name = path + _encodable(_text(key))
+                value = read(key)
+                if (nested := _fields(value)) and nested[0]:
+                    if len(parents) == MAX_NESTING or any(value is one for one in parents):
+                        raise InvalidValueError(
+                            f"the hparam {show(name)} is nested more than {MAX_NESTING} deep, "
+                            "or holds itself"
+                        )
+                elif name in flat:
+                    raise InvalidValueError(f"two keys give the hparam {show(name)}")
+                else:
+                    flat[name], nested = _plain(value), None
+            except Exception as error:
+                problem, subject = explain(error), f"the hparam {show(name or key)}"
+                if subject not in problem:
+                    problem = f"{subject}: {problem}"
+                if skip is None:
+                    raise InvalidValueError(problem) from error
+                skip(problem)
+                skipped, nested = skipped + 1, None
+            if len(flat) + skipped > MAX_ENTRIES:
                 raise InvalidValueError(f"there are more than {MAX_ENTRIES:,} hparams")
-            else:
-                flat[name] = _plain(value)
+            if nested:
+                add(nested, f"{name}/", (*parents, value))
 
-    add(fields, "", 1)
+    add(_top_fields(config), "", (config,))
     return flat
 
 
-def _fields(value: Any) -> Mapping[Any, Any] | None:
+def _top_fields(config: Any) -> _Fields:
+    try:
+        if fields := _fields(config):
+            return fields
+        if hasattr(config, "__dict__"):
+            return [name for name in vars(config) if name[:1] != "_"], vars(config).get
+    except Exception as error:
+        raise InvalidValueError(f"the hparams {show(config)}: {explain(error)}") from error
+    raise InvalidValueError(
+        f"hparams are a mapping, a dataclass or a namespace, not {show(config)}"
+    )
+
+
+def _fields(value: Any) -> _Fields | None:
     if isinstance(value, Mapping):
-        return value
+        return list(itertools.islice(value, MAX_ENTRIES + 1)), partial(operator.getitem, value)
     if isinstance(value, type | enum.Enum) or hasattr(value, "iloc"):  # pandas has `to_dict` too
         return None
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+        names = [field.name for field in dataclasses.fields(value)]
+        return names, lambda name: getattr(value, name, None)
     if isinstance(value, argparse.Namespace | types.SimpleNamespace):
-        return vars(value)
+        return _fields(vars(value))
     if hasattr(value, "__attrs_attrs__"):
-        return {field.name: getattr(value, field.name) for field in value.__attrs_attrs__}
+        return [field.name for field in value.__attrs_attrs__], partial(getattr, value)
     # Named tuples, pydantic models, and the configs of transformers and ml_collections.
     for name in ("_asdict", "model_dump", "to_dict"):
         if callable(method := getattr(value, name, None)) and isinstance(
             found := method(), Mapping
         ):
-            return found
+            return _fields(found)
     return None
 
 
@@ -145,6 +178,8 @@ def _text(value: Any, depth: int = 0) -> str:
             return show(value)
         items = [_text(item, depth + 1) for item in value]
         return f"[{', '.join(sorted(items) if isinstance(value, Set) else items)}]"
+    if isinstance(value, int) and value.bit_length() > _MAX_INTEGER_BITS:
+        raise InvalidValueError(f"{show(value)} is too long to write")
     if callable(value) and hasattr(value, "__qualname__"):
         return str(value.__qualname__)
     kind: Any = type(value)

@@ -34,19 +34,22 @@ def as_picture(tag: str, image: Any, layout: str | None, has_range: bool) -> Arr
     return picture
 
 
-def arrange(tag: str, array: Array, layout: object, wanted: str) -> Array:
-    """The array with its axes in the order `wanted`. A missing channel axis is added."""
+def arrange(tag: str, array: Array, layout: object, wanted: str, keyword: str = "layout=") -> Array:
+    """The array with its axes in the order `wanted`. A missing channel axis is added.
+
+    `keyword` is how the caller gave the layout, for messages.
+    """
     axes = layout.upper() if isinstance(layout, str) else ""
     if sorted(axes) not in (sorted(wanted), sorted(wanted.replace("C", ""))):
-        raise invalid(tag, f"layout={show(layout)} is not an order of the axes {wanted}")
+        raise invalid(tag, f"{keyword}{show(layout)} is not an order of the axes {wanted}")
     if len(axes) != array.ndim:
-        raise invalid(tag, f"layout={show(layout)} does not fit the shape {array.shape}")
+        raise invalid(tag, f"{keyword}{show(layout)} does not fit the shape {array.shape}")
     if not array.size:
         raise invalid(tag, f"the shape {array.shape} holds no pixels")
     if "C" not in axes:
         array, axes = array[..., None], axes + "C"
     if (channels := array.shape[axes.index("C")]) > MAX_CHANNELS:
-        raise invalid(tag, f"layout={show(layout)} gives {channels} channels; use 1 to 4")
+        raise invalid(tag, f"{keyword}{show(layout)} gives {channels} channels; use 1 to 4")
     return array.transpose([axes.index(axis) for axis in wanted])
 
 
@@ -73,15 +76,17 @@ def check_value_range(tag: str, value_range: Any) -> ValueRange | None:
     return bounds.item(0), bounds.item(1)
 
 
-def to_uint8(note: Note, tag: str, array: Array, value_range: ValueRange | None) -> Array:
+def usual_range(dtype: np.dtype[Any]) -> ValueRange:
     """Floats and booleans span 0 to 1, uint16 its whole range, and other integers 0 to 255."""
+    is_uint16 = dtype.kind == "u" and dtype.itemsize == 2
+    return 0, 1 if dtype.kind in "bf" else 65535 if is_uint16 else 255
+
+
+def to_uint8(note: Note, tag: str, array: Array, value_range: ValueRange | None) -> Array:
     dtype = array.dtype
-    if value_range is None:
-        if dtype == np.uint8:
-            return array
-        is_uint16 = dtype.kind == "u" and dtype.itemsize == 2
-        value_range = (0, 1 if dtype.kind in "bf" else 65535 if is_uint16 else 255)
-    low, high = value_range
+    low, high = value_range or usual_range(dtype)
+    if dtype == np.uint8 and (low, high) == (0, 255):
+        return array
     # float32 is quicker, and exact enough unless the range is far from zero or extreme.
     exact = dtype.itemsize <= 4 and low == 0 and 1e-30 < high < 1e30
     with np.errstate(over="ignore", invalid="ignore"):
@@ -91,12 +96,9 @@ def to_uint8(note: Note, tag: str, array: Array, value_range: ValueRange | None)
         scaled *= 255 / (high - low)
     scaled += 0.5  # so that the cast rounds
     if not (scaled.min() >= 0 and scaled.max() < 256):
-        note(
-            tag,
-            "range",
-            f"pixels outside {low:g} to {high:g} were clipped, and NaN is shown as black; "
-            "pass value_range= if the image has another range",
-        )
+        hint = "" if value_range else "; pass value_range= if the image has another range"
+        problem = f"pixels outside {low:g} to {high:g} were clipped, and NaN is shown as black"
+        note(tag, "range", problem + hint)
         np.fmin(np.fmax(scaled, 0, out=scaled), 255, out=scaled)  # fmax turns NaN into 0
     return scaled.astype(np.uint8)
 

@@ -22,7 +22,7 @@ _PALETTE_SIZE = 256
 
 def draft(tag: str, frames: Any, fps: Any, layout: str | None, value_range: Any) -> Draft:
     tag = check_tag(tag)
-    return _draft(
+    return grid_draft(
         tag,
         batches.as_batch(tag, frames, layout, "T", value_range is not None)[None],
         fps,
@@ -30,15 +30,9 @@ def draft(tag: str, frames: Any, fps: Any, layout: str | None, value_range: Any)
     )
 
 
-def grid_draft(tag: str, clips: Any, fps: Any, layout: str, value_range: Any) -> Draft:
-    """Several clips, which play side by side."""
+def grid_draft(tag: str, clips: Array, fps: Any, value_range: Any) -> Draft:
+    """Clips that play side by side, of shape (count, frames, height, width, channels)."""
     tag = check_tag(tag)
-    return _draft(
-        tag, pixels.arrange(tag, as_real_array(tag, clips), layout, "NTHWC"), fps, value_range
-    )
-
-
-def _draft(tag: str, clips: Array, fps: Any, value_range: Any) -> Draft:
     rate = as_real_array(tag, fps)
     if rate.size != 1 or not MIN_FPS <= rate.item() <= MAX_FPS:
         raise invalid(tag, f"fps={show(fps)}; use frames a second from {MIN_FPS} to {MAX_FPS:,}")

@@ -22,7 +22,7 @@ from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
 from tensorboard.util.tensor_util import make_ndarray
 from torch.utils.tensorboard import SummaryWriter as TorchWriter
 
-from asynclog import SummaryWriter, read_values
+from asynclog import AsynclogWarning, SummaryWriter, read_values
 
 matplotlib.use("Agg")
 WALLTIME = 1.5e9
@@ -306,6 +306,17 @@ def test_embeddings(both, tmp_path):
                 np.asarray(Image.open(run / path).convert("RGB"), int) for run in (theirs, ours)
             ]
             np.testing.assert_allclose(*sheets, atol=1)
+
+
+def test_a_graph_that_cannot_be_made_warns(tmp_path):
+    onnx.save(onnx.helper.make_model(onnx.helper.make_graph([], "empty", [], [])), tmp_path / "e")
+    with SummaryWriter(tmp_path) as writer:
+        with pytest.warns(AsynclogWarning, match="cannot be multiplied"):
+            writer.add_graph(torch.nn.Linear(3, 2), random(1, 5))
+        with pytest.warns(AsynclogWarning, match="FileNotFoundError"):
+            writer.add_onnx_graph(str(tmp_path / "missing.onnx"))
+        with pytest.warns(AsynclogWarning, match="has no nodes"):  # so the file was read
+            writer.add_onnx_graph(onnx_model_file=str(tmp_path / "e"))
 
 
 def test_graphs(both, tmp_path):
