@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import numbers
+import sys
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ def as_real_array(tag: str, value: object) -> Array:
     """Booleans, integers or floats, without a copy where the value allows it."""
     array = as_array(tag, value)
     if array.dtype.kind == "O" and all(map(_is_real, array.flat)):  # decimals and huge integers
-        with contextlib.suppress(ArithmeticError, ValueError):
+        with contextlib.suppress(Exception):
             array = array.astype(np.float64)
     if array.dtype.kind not in "biuf":
         came = show(value) if array.ndim == 0 else f"an array of {array.dtype}"
@@ -30,11 +31,12 @@ def as_real_array(tag: str, value: object) -> Array:
 
 
 def as_array(tag: str, value: object) -> Array:
-    """The true values. Floats that NumPy lacks, such as bfloat16, widen to float32."""
+    """The true values. Types that NumPy lacks, such as bfloat16 and int4, widen without loss."""
     try:
         return _widen(value if type(value) is np.ndarray else _convert(value, 0))
-    except (ArithmeticError, RuntimeError, TypeError, ValueError) as error:
-        raise invalid(tag, f"a {type(value).__name__} is not a usable array: {error}") from error
+    except Exception as error:
+        problem = f"a {type(value).__name__} is not a usable array: {show(error)}"
+        raise invalid(tag, problem) from error
 
 
 def is_torch_tensor(value: object) -> bool:
@@ -48,6 +50,8 @@ def _convert(value: Any, depth: int) -> Array:
         return np.asarray(value.get())
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
         return np.where(value.mask, np.nan, np.asarray(value))  # type: ignore[attr-defined]
+    if type(value).__module__ == "mlx.core" and "bfloat16" in str(value.dtype):
+        value = value.astype(sys.modules["mlx.core"].float32)  # NumPy cannot read its buffer
     if not isinstance(value, list | tuple):
         return np.asarray(value)
     if depth > _MAX_DIMENSIONS:
@@ -62,8 +66,13 @@ def _convert(value: Any, depth: int) -> Array:
 
 
 def _widen(array: Array) -> Array:
-    foreign = array.dtype.kind in "fV" and array.dtype.type.__module__ != "numpy"
-    return array.astype(np.float32) if foreign else array
+    dtype = array.dtype
+    if dtype.kind not in "fcV" or dtype.type.__module__ == "numpy":
+        return array
+    # The types of ml_dtypes, which JAX and TensorFlow use, tell their kind only by their name.
+    if "int" in dtype.name:
+        return array.astype(np.uint8 if dtype.name.startswith("u") else np.int8)
+    return array.astype(np.complex64 if "complex" in dtype.name else np.float32)
 
 
 def _from_torch(tensor: Any) -> Array:
@@ -77,6 +86,8 @@ def _from_torch(tensor: Any) -> Array:
     tensor = tensor.cpu()
     if tensor.is_floating_point() and str(tensor.dtype) not in _NUMPY_FLOATS:
         tensor = tensor.float()
+    elif str(tensor.dtype) == "torch.complex32":
+        tensor = tensor.cfloat()
     return np.asarray(tensor.resolve_conj().resolve_neg().numpy())
 
 

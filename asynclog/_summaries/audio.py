@@ -33,7 +33,7 @@ def draft(tag: str, audio: Any, sample_rate: Any, layout: str | None) -> Draft:
         raise invalid(tag, "audio samples are floats or integers, not booleans")
     frames = _arrange(tag, samples, layout)
     check_size(tag, 2 * frames.size)
-    return Draft(KIND, (tag,), _encode, (tag, frames, rate))
+    return Draft(KIND, (tag,), _encode, (tag, frames, rate), encoded_size=2 * frames.size)
 
 
 def _check_rate(tag: str, sample_rate: Any) -> int:

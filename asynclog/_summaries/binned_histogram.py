@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import numbers
 from typing import Any
 
@@ -24,12 +25,19 @@ def draft(tag: str, values: Any, bins: Any, max_bins: Any) -> Draft:
     tag = check_tag(tag)
     if not (max_bins is None or (isinstance(max_bins, numbers.Integral) and int(max_bins) > 0)):
         raise invalid(tag, f"max_bins={show(max_bins)}; use a whole number above 0")
-    inputs = tag, as_real_array(tag, values), _check_bins(tag, bins), max_bins
-    return Draft(histogram.KIND, (tag,), _encode, inputs)
+    array, bins = as_real_array(tag, values), _check_bins(tag, bins)
+    if not isinstance(bins, str):
+        buckets = bins if isinstance(bins, int) else len(bins)
+    else:  # a rule's count is not known yet, and only far outliers bring it above that of values
+        buckets = len(_LADDER) if bins == "tensorflow" else min(array.size, MAX_BINS)
+    size = histogram.BUCKET_BYTES * buckets
+    return Draft(histogram.KIND, (tag,), _encode, (tag, array, bins, max_bins), encoded_size=size)
 
 
 def _check_bins(tag: str, bins: Any) -> str | int | Array:
     if isinstance(bins, str):
+        if bins in _RULES:
+            importlib.import_module("numpy.ma")  # or the rules' percentiles would, on the worker
         if bins == "tensorflow" or bins in _RULES:
             return bins
     elif (edges := as_real_array(tag, bins)).ndim == 0:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from asynclog._summaries.arrays import as_array, is_torch_tensor
-from asynclog._summaries.draft import invalid, show
+from asynclog._summaries.draft import explain, invalid, show
 
 MAX_CELLS = 10_000_000
+_BLOCK = 256  # cells that become text between two checks of the length
 
 
 class Grid(NamedTuple):
@@ -19,8 +21,13 @@ class Grid(NamedTuple):
     columns: list[list[str]]  # a few long lists cost the caller less than many short ones
 
 
-def as_grid(tag: str, data: Any, columns: Any) -> Grid:
-    """`columns` names the cells of plain rows, and picks among cells that have names."""
+def as_grid(
+    tag: str, data: Any, columns: Any, check_length: Callable[[int], None] = lambda _: None
+) -> Grid:
+    """`columns` names the cells of plain rows, and picks among cells that have names.
+
+    `check_length` gets the number of characters so far, and raises to end the work early.
+    """
     wanted = None if columns is None else as_list(tag, columns, "columns")
     names, series = _names_and_series(tag, data, wanted)
     if names is not None and wanted is not None:
@@ -28,30 +35,44 @@ def as_grid(tag: str, data: Any, columns: Any) -> Grid:
             raise invalid(tag, f"there is no column {show(missing[0])} among {show(names)}")
         names, series = wanted, [series[names.index(name)] for name in wanted]
     header = wanted if names is None else names
-    return Grid(
-        None if header is None else [as_text(tag, name) for name in header],
-        [[as_text(tag, cell) for cell in cells] for cells in series],
-    )
+    grid = Grid(None if header is None else [as_text(tag, name) for name in header], [])
+    characters = 0
+    for cells in map(iter, series):
+        grid.columns.append(column := [])
+        while block := [as_text(tag, cell) for cell in itertools.islice(cells, _BLOCK)]:
+            column += block
+            characters += sum(map(len, block))
+            check_length(characters)
+    return grid
 
 
-def as_list(tag: str, items: Any, what: str) -> list[Any]:
-    if is_torch_tensor(items):
-        items = as_array(tag, items)  # one transfer from the device, not one for each item
+def as_list(tag: str, items: Any, what: str, cells_each: int = 1) -> list[Any]:
+    """Each item stands for `cells_each` cells. Too many are refused before they are fetched."""
     if not _is_series(items):
         raise invalid(tag, f"expected a list for {what}, got {show(items)}")
-    listed = list(itertools.islice(items, MAX_CELLS + 1))
-    _check_count(tag, len(listed))
+    _check_count(tag, _length(items) * cells_each)
+    if is_torch_tensor(items):
+        items = as_array(tag, items)  # one transfer from the device, not one for each item
+    listed = list(itertools.islice(items, MAX_CELLS // cells_each + 1))
+    _check_count(tag, len(listed) * cells_each)
     return listed
 
 
 def as_text(tag: str, cell: Any) -> str:
     if type(cell) is str:
         return cell
-    if isinstance(cell, bytes):
-        return cell.decode(errors="backslashreplace")
-    if not isinstance(cell, np.generic) and getattr(cell, "shape", None) == ():
-        cell = as_array(tag, cell)[()]
-    return "" if cell is None else str(cell)
+    try:
+        if isinstance(cell, bytes):
+            return cell.decode(errors="backslashreplace")
+        if not isinstance(cell, np.generic) and getattr(cell, "shape", None) == ():
+            cell = as_array(tag, cell)[()]
+        return "" if cell is None else str(cell)
+    except Exception as error:
+        raise invalid(tag, f"the cell {show(cell)}: {explain(error)}") from error
+
+
+def utf8_size(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="backslashreplace"))
 
 
 def is_frame(data: object) -> bool:
@@ -72,18 +93,46 @@ def _names_and_series(
         series = data.iter_columns() if is_polars else (cells for _, cells in data.items())
         return list(data.columns), list(series)
     if isinstance(data, Mapping):
-        series = [as_list(tag, cells, f"the column {show(name)}") for name, cells in data.items()]
+        _check_count(tag, sum(map(_length, data.values())))
+        series, count = [], 0
+        for name, cells in data.items():
+            series.append(as_list(tag, cells, f"the column {show(name)}"))
+            _check_count(tag, count := count + len(series[-1]))
         lengths = dict(zip(data, map(len, series), strict=True))
         if len(set(lengths.values())) > 1:
             raise invalid(tag, f"the columns differ in length: {show(lengths)}")
-        _check_count(tag, sum(lengths.values()))
         return list(data), series
-    rows = as_list(tag, data, "the rows")
+    rows = _rows(tag, data)
     if are_records(rows):
         names = list(dict.fromkeys(itertools.chain.from_iterable(rows)))
         _check_count(tag, len(rows) * len(names))
         return names, [[row.get(name) for row in rows] for name in names]
     return None, _transpose(tag, rows, None if wanted is None else len(wanted))
+
+
+def _rows(tag: str, data: Any) -> list[Any]:
+    """The first row's width tells how many rows can be within the limit."""
+    if hasattr(data, "shape"):
+        width = math.prod(data.shape[1:2])
+    elif _is_series(data):
+        count, rest = _length(data), iter(data)
+        first = list(itertools.islice(rest, 1))
+        width = sum(len(row) if isinstance(row, Mapping) else _length(row) for row in first)
+        _check_count(tag, count * max(1, width))
+        data = itertools.chain(first, rest)
+    else:
+        width = 1
+    return as_list(tag, data, "the rows", max(1, width))
+
+
+def _length(items: object) -> int:
+    """0 where it is not known beforehand."""
+    try:
+        return len(items) if isinstance(items, Sized) and _is_series(items) else 0
+    except OverflowError:  # a range can be longer than `len` can say
+        return MAX_CELLS + 1
+    except TypeError:  # as from a data loader over a stream
+        return 0
 
 
 def _transpose(tag: str, rows: list[Any], width: int | None) -> list[Any]:

@@ -18,6 +18,8 @@ MAX_TAG_BYTES = 2**16
 MAX_VALUE_BYTES = 2000 * 2**20
 # What Python spends on a queued draft beyond its inputs.
 _DRAFT_OVERHEAD = 1024
+# The same for each array: its object, shape and strides, which outweigh a small image.
+_ARRAY_OVERHEAD = 224
 
 # Records a warning, once for each tag and cause: note(tag, cause, message).
 Note = Callable[[str, str, str], None]
@@ -44,6 +46,9 @@ class Draft:
     The worker calls `encode(note, *inputs)`. It gives the body of an event, or None to write
     nothing, or a `SaveFiles`. Each array in `inputs` may be the caller's own memory: `snapshot`
     replaces it with a copy, which `encode` is free to change. Other inputs must be safe to keep.
+
+    `encode` must import nothing: a process that forks meanwhile would inherit the import's lock,
+    held for ever. So whoever makes the draft first imports all that `encode` will reach.
     """
 
     kind: str  # TensorBoard's name for it; a tag holds one kind
@@ -51,19 +56,24 @@ class Draft:
     encode: Callable[..., Parts | SaveFiles | None]
     inputs: tuple[Any, ...]
     saves_files: bool = False
+    encoded_size: int = 0  # the most bytes that `encode` gives, if that can be above the inputs
 
     def cost(self) -> int:
-        return _DRAFT_OVERHEAD + sum(map(_size, self.inputs))
+        """The bytes that this holds while it is queued, before or after it is encoded."""
+        held = max(sum(map(_size, self.inputs)), self.encoded_size)
+        return _DRAFT_OVERHEAD + sum(map(sys.getsizeof, self.tags)) + held
 
     def snapshot(self) -> Draft:
         # Order K keeps the memory layout, which makes the copy of a transposed array a plain one.
         inputs = [item.copy("K") if type(item) is np.ndarray else item for item in self.inputs]
-        return Draft(self.kind, self.tags, self.encode, tuple(inputs), self.saves_files)
+        return Draft(
+            self.kind, self.tags, self.encode, tuple(inputs), self.saves_files, self.encoded_size
+        )
 
 
 def _size(item: object) -> int:
     if type(item) is np.ndarray:
-        return item.nbytes
+        return item.nbytes + _ARRAY_OVERHEAD
     if isinstance(item, list | tuple):
         return sys.getsizeof(item) + sum(map(_size, item))
     return sys.getsizeof(item)
@@ -92,6 +102,11 @@ def explain(error: Exception) -> str:
     """Why a value was refused: in our own words, or by what reading it raised."""
     is_ours = isinstance(error, InvalidValueError)
     return str(error) if is_ours else f"reading the value raised {show(error)}"
+
+
+def encodable(text: str) -> str:
+    """With any lone surrogate spelled out, since UTF-8 cannot encode one."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def invalid(tag: str, problem: str) -> InvalidValueError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import math
 import re
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 from google.protobuf import text_format
 
+from asynclog._framing.deflate import zlib
 from asynclog._summaries import batches, cells, pixels, png
 from asynclog._summaries.arrays import Array, as_real_array
 from asynclog._summaries.draft import (
@@ -30,6 +32,7 @@ KIND = "embeddings"
 
 _CONFIG = "projector_config.pbtxt"
 _SHOWN_POINTS = 100_000
+_NUMBER_BYTES = len("-1.23456789e-10\t")
 _MAX_SPRITE_SIDE = 8192
 # The Projector's TSV has no escapes, and it skips blank lines, which shifts all later labels.
 _SEPARATORS = re.compile(r"\r\n|[\t\n\r]")
@@ -61,8 +64,16 @@ def draft(
         images = batches.as_batch(tag, images, layout, "N", value_range is not None)
         if len(images) != len(vectors):
             raise invalid(tag, f"there are {len(images)} images for {len(vectors)} vectors")
+        pixels.load_pillow()
+    for codec in ("unicode_escape", "raw_unicode_escape"):  # for protobuf to parse the config
+        codecs.lookup(codec)
+    size = _NUMBER_BYTES * vectors.size + (0 if images is None else png.max_size(images.shape))
+    if grid is not None:
+        size += sum(
+            cells.utf8_size("".join(column)) + len(_BLANK) * count for column in grid.columns
+        )
     inputs = tag, step, vectors, grid, images, pixels.check_value_range(tag, value_range)
-    return Draft(KIND, (), _encode, inputs, saves_files=True)
+    return Draft(KIND, (), _encode, inputs, saves_files=True, encoded_size=size)
 
 
 def _as_grid(tag: str, labels: Any, columns: Any) -> cells.Grid:
@@ -147,15 +158,40 @@ def _save(
     # The config goes last: one that names a missing file breaks the Projector for every run.
     for name, content in files.items():
         run.write_file(name, content)
-    earlier = run.read_file(_CONFIG) or b""
+    text = _as_text(ProjectorConfig(embeddings=[entry]))
+    listed = _without(_read_config(note, tag, run), text) + text
+    run.write_file(_CONFIG, listed + _seal(listed))
+
+
+def _read_config(note: Note, tag: str, run: RunFolder) -> bytes:
+    """The run's config, laid out as `_as_text` does it."""
+    stored = run.read_file(_CONFIG) or b""
+    listed = stored[: -len(_seal(b""))]
+    if stored.endswith(_seal(listed)):
+        return listed
     try:
-        config = text_format.Parse(earlier.decode(), ProjectorConfig())
+        return _as_text(text_format.Parse(stored.decode(), ProjectorConfig()))
     except (text_format.ParseError, UnicodeDecodeError):
-        run.write_file(f"{_CONFIG}.damaged", earlier)
+        run.write_file(f"{_CONFIG}.damaged", stored)
         note(tag, "config", f"{_CONFIG} could not be parsed, and is now {_CONFIG}.damaged")
-        config = ProjectorConfig()
-    for index in reversed(range(len(config.embeddings))):
-        if config.embeddings[index].tensor_name == entry.tensor_name:
-            del config.embeddings[index]
-    config.embeddings.append(entry)
-    run.write_file(_CONFIG, text_format.MessageToString(config, as_utf8=False).encode())
+        return b""
+
+
+def _seal(listed: bytes) -> bytes:
+    """A last line which shows that nobody else has changed the config.
+
+    Such a config is not parsed again, which for each new embedding would take ever longer.
+    """
+    return b"# crc32 of the above: %08x\n" % zlib.crc32(listed)
+
+
+def _as_text(config: ProjectorConfig) -> bytes:
+    return text_format.MessageToString(config, as_utf8=False).encode()
+
+
+def _without(listed: bytes, entry: bytes) -> bytes:
+    """The config less any entry of the same name. An entry's name is on its second line."""
+    opening = b"".join(entry.splitlines(keepends=True)[:2])
+    while (start := listed.find(opening)) >= 0:
+        listed = listed[:start] + listed[start:].partition(b"\n}\n")[2]
+    return listed

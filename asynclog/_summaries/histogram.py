@@ -25,6 +25,8 @@ KIND = "histograms"
 _BUCKETS = 120
 _PERCENTILES = np.array([0.0668, 0.1587, 0.3085, 0.5, 0.6915, 0.8413, 0.9332])
 _RIGHT_EDGES = np.arange(1, _BUCKETS + 1) / _BUCKETS
+BUCKET_BYTES = 16  # its limit and its count
+_MAX_BYTES = BUCKET_BYTES * (_BUCKETS + len(_PERCENTILES))
 _STATISTICS = struct.Struct("<" + "Bd" * 5)
 _LIMITS_FIELD, _COUNTS_FIELD = 6, 7
 _SMALL = 8192
@@ -35,7 +37,7 @@ def draft(tag: str, values: Any) -> Draft:
     tag = check_tag(tag)
     if is_message(values):
         return _ready_made(tag, as_message(HistogramProto, values, tag))
-    return Draft(KIND, (tag,), _encode, (tag, as_real_array(tag, values)))
+    return Draft(KIND, (tag,), _encode, (tag, as_real_array(tag, values)), encoded_size=_MAX_BYTES)
 
 
 def _ready_made(tag: str, histogram: HistogramProto) -> Draft:

@@ -23,7 +23,7 @@ from google.protobuf.struct_pb2 import Value
 from asynclog._summaries import wire
 from asynclog._summaries.arrays import as_array
 from asynclog._summaries.cells import as_list
-from asynclog._summaries.draft import Draft, Note, explain, show
+from asynclog._summaries.draft import Draft, Note, encodable, explain, show
 from asynclog._summaries.plugin import plugin_value
 from asynclog.errors import InvalidValueError
 from asynclog.proto.plugins_pb2 import HParamsPluginData
@@ -73,7 +73,7 @@ def flatten(config: Any, skip: Callable[[str], None] | None = None) -> dict[str,
         for key in keys:
             name = nested = None
             try:
-                name = path + _encodable(_text(key))
+                name = path + encodable(_text(key))
                 value = read(key)
                 if (nested := _fields(value)) and nested[0]:
                     if len(parents) == MAX_NESTING or any(value is one for one in parents):
@@ -96,9 +96,12 @@ def flatten(config: Any, skip: Callable[[str], None] | None = None) -> dict[str,
             if len(flat) + skipped > MAX_ENTRIES:
                 raise InvalidValueError(f"there are more than {MAX_ENTRIES:,} hparams")
             if nested:
-                add(nested, f"{name}/", (*parents, value))
+                add(nested, f"{name}/", (*parents, value))  # noqa: F821
 
-    add(_top_fields(config), "", (config,))
+    try:
+        add(_top_fields(config), "", (config,))
+    finally:
+        del add  # it refers to itself, which would keep `flat` until a garbage collection
     return flat
 
 
@@ -146,7 +149,7 @@ def _plain(value: Any) -> Plain:
         limit = _EXACT_INTEGERS if isinstance(value, int) else math.inf
         if abs(value) < limit:  # TensorBoard drops NaN and infinity
             return float(value)
-    return _encodable(_text(value))
+    return encodable(_text(value))
 
 
 def _without_arrays(value: Any) -> Any:
@@ -187,10 +190,6 @@ def _text(value: Any, depth: int = 0) -> str:
     return str(value) if has_own_text else kind.__qualname__
 
 
-def _encodable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
-
-
 def _as_value(value: Plain) -> Value:
     if isinstance(value, bool):
         return Value(bool_value=value)
@@ -215,7 +214,7 @@ def _experiment(
             choices = as_list(TAG, domains[name], f"the domain of {show(name)}")
             column.domain_discrete.values.extend(_as_value(_plain(item)) for item in choices)
     for metric in metrics:
-        data.experiment.metric_infos.add().name.tag = _encodable(str(metric))
+        data.experiment.metric_infos.add().name.tag = encodable(str(metric))
     return data
 
 

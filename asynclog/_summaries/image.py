@@ -19,6 +19,7 @@ ImageFormat = Literal["png", "jpeg"]
 _SHOWN_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP")
 _JPEG_QUALITY = 90
 _JPEG_MAX_SIDE = 65500
+_JPEG_HEADER_BYTES = 640
 _DATA_FIELD = 4
 
 
@@ -66,22 +67,27 @@ def _draft(
     if not isinstance(format, str) or format.lower() not in ("png", "jpeg", "jpg"):
         raise invalid(name, f"format={show(format)}; use 'png' or 'jpeg'")
     as_png = format.lower() == "png"
+    if not as_png:
+        pixels.load_pillow()
     value_range = pixels.check_value_range(name, value_range)
     sources: dict[str, Array | EncodedImage] = {}
-    size = 0
+    size = encoded_size = 0
     for tag, image in images:
         if isinstance(image, bytes | bytearray | memoryview):
             sources[tag] = encoded = _identify(tag, bytes(image))
             size += len(encoded.data[0])
+            encoded_size += len(encoded.data[0])
         else:
             picture = pixels.as_picture(tag, image, layout, value_range is not None)
             if not as_png and max(picture.shape) > _JPEG_MAX_SIDE:
                 raise invalid(tag, f"a JPEG is at most {_JPEG_MAX_SIDE:,} pixels a side; use PNG")
             sources[tag] = picture.copy() if copy_now else picture
             size += picture.size
+            encoded_size += png.max_size(picture.shape) + (0 if as_png else _JPEG_HEADER_BYTES)
         check_size(name, size)
     tags = tuple(sources)
-    return Draft(KIND, tags, _encode, (name, tags, value_range, as_png, *sources.values()))
+    inputs = name, tags, value_range, as_png, *sources.values()
+    return Draft(KIND, tags, _encode, inputs, encoded_size=encoded_size)
 
 
 def _identify(tag: str, data: bytes) -> EncodedImage:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from asynclog._summaries import wire
-from asynclog._summaries.draft import Draft, Note, check_tag, show
+from asynclog._summaries.draft import Draft, Note, check_tag, encodable, show
 from asynclog._summaries.plugin import plugin_value
 from asynclog.errors import InvalidValueError
 from asynclog.proto.plugins_pb2 import Layout
@@ -26,7 +26,8 @@ def draft(layout: Any) -> Draft:
         category = message.category.add(title=name)
         for title, chart in titled(charts, f"the category {show(name)}"):
             category.chart.append(_chart(title, chart))
-    return Draft(KIND, (TAG,), _encode, (message,))
+    # As bytes, since the memory that a message holds cannot be measured.
+    return Draft(KIND, (TAG,), _encode, (message.SerializeToString(),))
 
 
 def titled(level: Any, what: str) -> Iterable[tuple[str, Any]]:
@@ -35,7 +36,7 @@ def titled(level: Any, what: str) -> Iterable[tuple[str, Any]]:
         raise InvalidValueError(
             f"{what} is {show(level)}; a layout is {{category: {{chart title: chart}}}}"
         )
-    return [(key.encode(errors="backslashreplace").decode(), item) for key, item in level.items()]
+    return [(encodable(key), item) for key, item in level.items()]
 
 
 def _chart(title: str, chart: Any) -> Layout.Chart:
@@ -62,10 +63,11 @@ def _pattern(line: Any) -> str:
     raise InvalidValueError(f"{show(line)} is neither a tag nor a text pattern without flags")
 
 
-def _encode(note: Note, layout: Layout) -> wire.Parts:
+def _encode(note: Note, encoded: bytes) -> wire.Parts:
+    layout = Layout.FromString(encoded)
     for chart in (chart for category in layout.category for chart in category.chart):
         # The dashboard names a line "tag (run)", and takes the run from the first parenthesis on.
         if any(r"\(" in pattern for pattern in chart.multiline.tag):
             problem = "TensorBoard cannot draw a line whose tag holds a parenthesis"
             note(TAG, chart.title, f"the chart {show(chart.title)}: {problem}")
-    return wire.summary_of(plugin_value(KIND, TAG, np.array(layout.SerializeToString(), object)))
+    return wire.summary_of(plugin_value(KIND, TAG, np.array(encoded, object)))

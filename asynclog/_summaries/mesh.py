@@ -33,10 +33,13 @@ def draft(tag: str, vertices: Any, faces: Any, colors: Any, config: Any) -> Draf
         if colors.shape[-1:] not in ((3,), (4,)):
             raise invalid(tag, f"colors are RGB or RGBA, not of the shape {colors.shape}")
         parts[_COLOR] = _spread(tag, "colors", colors[..., :3], points.shape)
-    check_size(tag, sum(4 * part.size for part in parts.values()))
+    size = sum(4 * part.size for part in parts.values())
+    check_size(tag, size)
     tags = tuple(_part_tag(tag, content) for content in parts)
-    inputs = tag, _as_json(tag, config), tuple(parts), *parts.values()
-    return Draft(KIND, tags, _encode, inputs)
+    config = _as_json(tag, config)
+    size += len(parts) * (len(config) + len(tag.encode()))  # each part's metadata has both
+    inputs = tag, config, tuple(parts), *parts.values()
+    return Draft(KIND, tags, _encode, inputs, encoded_size=size)
 
 
 def _triples(tag: str, name: str, value: Any) -> Array:

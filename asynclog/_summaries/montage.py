@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -20,7 +21,8 @@ def grid_draft(tag: str, batch: Array, value_range: pixels.ValueRange | None) ->
     """`batch` has the shape (count, height, width, channels)."""
     tag = check_tag(tag)
     check_size(tag, batch.size)
-    return Draft(image.KIND, (tag,), _encode_grid, (tag, batch, value_range))
+    size = png.max_size(batch.shape)
+    return Draft(image.KIND, (tag,), _encode_grid, (tag, batch, value_range), encoded_size=size)
 
 
 def boxes_draft(
@@ -45,8 +47,17 @@ def boxes_draft(
     if factor.size != 1 or not 0 < factor.item() < 2**16:
         raise invalid(tag, f"rescale={show(scale)}; use a factor above 0")
     check_size(tag, math.ceil(batch.size * max(1, factor.item()) ** 2))
+    _load_drawing()
     inputs = tag, batch, value_range, boxes[:, :4], labels, factor.item()
-    return Draft(image.KIND, (tag,), _encode_boxes, inputs)
+    size = math.ceil(png.max_size((*batch.shape[:3], pixels.MAX_CHANNELS)) * factor.item() ** 2)
+    return Draft(image.KIND, (tag,), _encode_boxes, inputs, encoded_size=size)
+
+
+@functools.cache
+def _load_drawing() -> None:
+    """Draw once on the caller: which modules that imports differs between Pillow's versions."""
+    picture, box = np.zeros((1, 1, 1, 1), np.uint8), np.zeros((1, 4))
+    _encode_boxes(lambda *_: None, "", picture, None, box, ["label"], 2)
 
 
 def _encode_grid(

@@ -112,6 +112,13 @@ def without_alpha(picture: Array) -> Array:
     return blended.astype(np.uint8)
 
 
+def load_pillow() -> None:
+    """Import Pillow and its usual plugins now, on the caller, for a draft that needs them."""
+    from PIL import Image
+
+    Image.preinit()
+
+
 def to_pillow(picture: Array) -> Any:
     """`picture` is uint8, of shape (height, width, channels)."""
     from PIL import Image

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 
 import numpy as np
@@ -14,6 +15,7 @@ _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
 _UP_FILTER = 2
 _LEVEL = 1
+_HEADER_BYTES = 256
 
 
 def encode(pixels: Array) -> Parts:
@@ -27,6 +29,11 @@ def encode(pixels: Array) -> Parts:
     header = struct.pack(">IIBBBBB", width, height, 8, _COLOUR_TYPES[channels], 0, 0, 0)
     data = zlib.compress(filtered.data, _LEVEL)
     return [_SIGNATURE, *_chunk(b"IHDR", header), *_chunk(b"IDAT", data), *_chunk(b"IEND", b"")]
+
+
+def max_size(shape: tuple[int, ...]) -> int:
+    """The most bytes for pixels of shape (..., height, width, channels), such as noise."""
+    return _HEADER_BYTES + (math.prod(shape) + math.prod(shape[:-2])) * 9 // 8
 
 
 def _chunk(name: bytes, data: bytes) -> Parts:

@@ -12,7 +12,7 @@ import numpy as np
 
 from asynclog._summaries import wire
 from asynclog._summaries.arrays import as_real_array
-from asynclog._summaries.draft import Note, check_size, check_tag, invalid, show
+from asynclog._summaries.draft import Note, check_size, check_tag, explain, invalid, show
 from asynclog.errors import InvalidValueError
 
 KIND = "scalars"
@@ -128,11 +128,18 @@ def flatten(mapping: object, prefix: object) -> dict[str, Any]:
                 )
             tag = path + key
             if type(value) not in PLAIN_NUMBERS and isinstance(value, Mapping):
-                add(value, tag + "/", depth + 1)
+                add(value, tag + "/", depth + 1)  # noqa: F821
             elif value is not None:
                 if tag in flat:
                     raise invalid(tag, "two keys of the mapping give this tag")
                 flat[tag] = value
 
-    add(mapping, check_tag(prefix).removesuffix("/") + "/" if prefix else "", 1)
+    try:
+        add(mapping, check_tag(prefix).removesuffix("/") + "/" if prefix else "", 1)
+    except InvalidValueError:
+        raise
+    except Exception as error:
+        raise InvalidValueError(f"the mapping {show(mapping)}: {explain(error)}") from error
+    finally:
+        del add  # it refers to itself, which would keep the values until a garbage collection
     return flat

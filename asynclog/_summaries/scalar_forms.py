@@ -8,7 +8,7 @@ import numpy as np
 
 from asynclog._summaries import scalar, wire
 from asynclog._summaries.arrays import as_real_array
-from asynclog._summaries.draft import Draft, Note, check_tag, invalid
+from asynclog._summaries.draft import Draft, Note, check_tag, encodable, invalid
 from asynclog._summaries.tensor_proto import to_proto
 from asynclog.proto import Summary, SummaryMetadata
 from asynclog.proto.summary_pb2 import DATA_CLASS_SCALAR
@@ -22,7 +22,8 @@ def draft(
     array = as_real_array(tag, value)
     if array.size != 1:
         raise invalid(tag, f"a scalar is one number, not an array of shape {array.shape}")
-    inputs = tag, float(array.item()), tensor_dtype, str(display_name), str(description)
+    texts = encodable(str(display_name)), encodable(str(description))
+    inputs = tag, float(array.item()), tensor_dtype, *texts
     return Draft(scalar.KIND, (tag,), _encode, inputs)
 
 

@@ -39,6 +39,8 @@ def draft(tag: str, tensor: Any) -> Draft:
 def _bfloat16_bits(tag: str, tensor: Any) -> Array:
     if is_torch_tensor(tensor):
         return as_array(tag, tensor.detach().to_dense().view(sys.modules["torch"].int16))
+    if type(tensor).__module__ == "mlx.core":
+        return as_array(tag, tensor.view(sys.modules["mlx.core"].uint16))
     return np.asarray(tensor).view(np.uint16)
 
 

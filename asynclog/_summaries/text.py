@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import html
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ KIND = "text"
 MAX_CHARACTERS = 2**26
 
 _SHORT_CELL = 24  # any float64 fits
+_CELL_BYTES = 40  # its elements, and the field that holds it
 _COLLAPSING_SPACE = re.compile(r"(?<![^ \n]) ")  # at the start of a line, or after another
 _ELEMENT = re.compile(r"</?(?:p|pre|code|strong)>")
 _UNESCAPES = {
@@ -41,14 +43,19 @@ def draft(tag: str, text: Any, markdown: bool) -> Draft:
     if not isinstance(text, str):
         raise invalid(tag, f"text is a string, not {show(text)}; write_table takes rows")
     _check_length(tag, len(text))
-    return Draft(KIND, (tag,), _encode_text, (tag, str.__str__(text), bool(markdown)))
+    text = str.__str__(text)
+    size = cells.utf8_size(text) if markdown else _escaped_size(text)
+    return Draft(KIND, (tag,), _encode_text, (tag, text, bool(markdown)), encoded_size=size)
 
 
 def table_draft(tag: str, rows: Any, columns: Any) -> Draft:
     tag = check_tag(tag)
-    grid = cells.as_grid(tag, rows, columns)
-    _check_length(tag, sum(sum(map(len, column)) for column in grid.columns))
-    return Draft(KIND, (tag,), _encode_table, (tag, grid))
+    grid = cells.as_grid(tag, rows, columns, partial(_check_length, tag))
+    size = sum(
+        _escaped_size("".join(texts)) + _CELL_BYTES * len(texts)
+        for texts in (grid.header or [], *grid.columns)
+    )
+    return Draft(KIND, (tag,), _encode_table, (tag, grid), encoded_size=size)
 
 
 def unwrap(stored: str) -> str:
@@ -59,6 +66,12 @@ def unwrap(stored: str) -> str:
 def _check_length(tag: str, characters: int) -> None:
     if characters > MAX_CHARACTERS:
         raise invalid(tag, f"{characters:,} characters is over the limit of {MAX_CHARACTERS:,}")
+
+
+def _escaped_size(text: str) -> int:
+    """The most bytes for this text as HTML: an escape adds up to five."""
+    escapes = sum(map(text.count, "&<>\t\n")) + 2 * text.count("  ")
+    return cells.utf8_size(text) + 5 * escapes
 
 
 def _encode_text(note: Note, tag: str, text: str, markdown: bool) -> wire.Parts:

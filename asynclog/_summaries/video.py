@@ -18,6 +18,7 @@ MAX_SIDE = 65_535
 _TICKS_PER_SECOND = 100
 _FASTEST_FPS = 50
 _PALETTE_SIZE = 256
+_FRAME_HEADER_BYTES = 3 * _PALETTE_SIZE + 32
 
 
 def draft(tag: str, frames: Any, fps: Any, layout: str | None, value_range: Any) -> Draft:
@@ -40,8 +41,11 @@ def grid_draft(tag: str, clips: Array, fps: Any, value_range: Any) -> Draft:
     if max(rows * clips.shape[2], columns * clips.shape[3]) > MAX_SIDE:
         raise invalid(tag, f"a GIF is at most {MAX_SIDE:,} pixels a side")
     check_size(tag, clips.size)
+    pixels.load_pillow()
     inputs = tag, clips, float(rate.item()), pixels.check_value_range(tag, value_range)
-    return Draft(image.KIND, (tag,), _encode, inputs)
+    # A GIF spends at most 12 bits on a pixel.
+    size = clips[..., 0].size * 3 // 2 + clips.shape[1] * _FRAME_HEADER_BYTES
+    return Draft(image.KIND, (tag,), _encode, inputs, encoded_size=size)
 
 
 def _grid(count: int) -> tuple[int, int]:

@@ -75,6 +75,22 @@ def test_a_second_run_keeps_earlier_embeddings_and_replaces_its_own(tmp_path):
     np.testing.assert_array_equal(vectors_of(tmp_path, first), -VECTORS)
 
 
+def test_the_config_is_parsed_only_when_someone_else_has_changed_it(log, monkeypatch):
+    parse, parsed = text_format.Parse, []
+    log.writer.write_embedding("words", 0, VECTORS)
+    with monkeypatch.context() as patch:
+        patch.setattr(text_format, "Parse", lambda *args: parsed.append(1) or parse(*args))
+        for step in (1, 2, 0, 2, 3):
+            log.writer.write_embedding("words", step, VECTORS, images=np.zeros((3, 5, 5)))
+        assert not parsed
+        config = log.directory / CONFIG
+        config.write_text('embeddings { tensor_name: "words:00004" }\n' + config.read_text())
+        for step in (4, 5):
+            log.writer.write_embedding("words", step, VECTORS)
+        assert len(parsed) == 1
+    assert [int(entry.tensor_name[6:]) for entry in entries(log.directory)] == [1, 0, 2, 3, 4, 5]
+
+
 def test_a_damaged_config_is_set_aside(log):
     (log.directory / CONFIG).write_text("embeddings { tensor")
     with pytest.warns(AsynclogWarning, match="could not be parsed"):

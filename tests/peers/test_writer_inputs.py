@@ -6,6 +6,7 @@ import sys
 from types import SimpleNamespace
 
 import jax.numpy as jnp
+import mlx.core as mx
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,7 +18,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.compat.proto import event_pb2
 from tensorboard.util.tensor_util import make_ndarray
 
-from asynclog import EventWriter, InvalidValueError
+from asynclog import EventWriter, InvalidValueError, read_values
 from tests.support.environments import python_of
 from tests.support.logs import pixels_of, samples_of, steps_of, values_of
 
@@ -36,6 +37,8 @@ ARRAYS = {
     "jax": lambda: jnp.array(VALUES),
     "jax bfloat16": lambda: jnp.array(VALUES, jnp.bfloat16),
     "jax float8": lambda: jnp.array(VALUES, jnp.float8_e5m2),
+    "mlx": lambda: mx.array(VALUES),
+    "mlx bfloat16": lambda: mx.array(VALUES, mx.bfloat16),
     "pandas": lambda: pd.DataFrame(VALUES),
 }
 
@@ -68,6 +71,25 @@ def test_the_true_values_are_written(tmp_path, name):
         assert bits.reshape(2, 3).tolist() == VALUES
     else:
         assert make_ndarray(tensor).tolist() == VALUES
+
+
+@pytest.mark.parametrize(
+    ("make", "dtype", "values"),
+    [
+        (lambda values: jnp.array(values, jnp.int4), "int8", [-8, 7]),
+        (lambda values: jnp.array(values, jnp.uint4), "uint8", [0, 15]),
+        (lambda values: jnp.array(values, jnp.float8_e4m3fn), "float32", [-448, 2**-9]),
+        (lambda values: torch.tensor(values).to(torch.float8_e5m2), "float32", [57344, 2**-16]),
+        (lambda values: torch.tensor(values).chalf(), "complex64", [1 + 2j, 0.5j]),
+        (lambda values: mx.array(values, mx.bfloat16), "float32", [2.0**100, -1.5]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_a_narrow_tensor_widens_exactly(tmp_path, make, dtype, values):
+    with EventWriter(tmp_path) as writer:
+        writer.write_tensor("x", 0, make(values))
+    tensor = next(read_values(tmp_path)).value
+    assert (tensor.dtype, tensor.tolist()) == (dtype, values)
 
 
 def test_an_optimiser_step_after_the_call_changes_nothing(tmp_path):
