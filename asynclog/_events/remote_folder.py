@@ -21,6 +21,9 @@ from asynclog.errors import InvalidValueError
 
 Result = TypeVar("Result")
 
+# The files that a writer reads back, and so has to ask for by name where it may not list.
+_READ_BACK = frozenset({"projector_config.pbtxt"})
+
 
 class RemoteFolder:
     def __init__(self, url: str, naming: Naming, options: StorageOptions | None) -> None:
@@ -30,6 +33,7 @@ class RemoteFolder:
         self._options = dict(options or {})
         self._storage: RemoteStorage | None = None
         self._has_tried = False
+        self._may_list = True
         self.first_listing: frozenset[str] | None = None  # what earlier runs left here
         self._last_segment: tuple[str, str] | None = None  # its local and its remote name
 
@@ -45,7 +49,12 @@ class RemoteFolder:
 
     def read(self, name: str) -> bytes | None:
         """Call only after `connect` has succeeded."""
-        return self._request(lambda storage: storage.read(name))
+        try:
+            return self._request(lambda storage: storage.read(name))
+        except PermissionError:
+            if self._may_list:
+                raise
+            return None  # the keys may only write
 
     def reason(self, error: OSError) -> str:
         """What went wrong, for a message that names the URL already."""
@@ -66,8 +75,16 @@ class RemoteFolder:
             if self._storage is None:
                 self._storage = self._open()
             if self.first_listing is None:
-                self.first_listing = frozenset(self._storage.list_names())
+                self.first_listing = self._list(self._storage)
         return self._storage
+
+    def _list(self, storage: RemoteStorage) -> frozenset[str]:
+        try:
+            return frozenset(storage.list_names())
+        except PermissionError:
+            storage.check_writable()  # only an upload proves that the keys are of no use
+            self._may_list = False
+            return _READ_BACK
 
     def _open(self, **options: object) -> RemoteStorage:
         try:

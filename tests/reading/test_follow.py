@@ -166,3 +166,16 @@ async def test_cancelling_during_a_stalled_open_leaves_nothing_open(tmp_path, mo
 def test_a_wrong_argument_raises_at_the_call(tmp_path):
     with pytest.raises(InvalidValueError, match="poll_interval"):
         follow(tmp_path, poll_interval=0)
+
+
+async def test_a_growing_file_is_followed_when_its_directory_entry_is_stale(tmp_path, monkeypatch):
+    """As on Windows, where the entry keeps its old size while a writer has the file open."""
+    write(tmp_path, scalar("x", 0, 0))
+    entries, scandir = list(os.scandir(tmp_path)), os.scandir
+    assert [entry.stat().st_size > 0 for entry in entries] == [True]  # which the entry now keeps
+    monkeypatch.setattr(os, "scandir", lambda at: entries if at == str(tmp_path) else scandir(at))
+    async with following(tmp_path) as values:
+        assert await take(values) == (".", "x", 0)
+        write(tmp_path, scalar("x", 1, 0))
+        assert await asyncio.wait_for(take(values), 20) == (".", "x", 1)
+    monkeypatch.undo()

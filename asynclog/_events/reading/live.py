@@ -7,6 +7,8 @@ and no file stays open between two reads, so there is nothing to release but the
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import errno
 import math
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator
 from itertools import islice
@@ -61,7 +63,7 @@ def follow(
     """Every value of a log from its start, and then each new one, until the caller stops.
 
     New files and runs are picked up, and `logdir` need not exist yet. Cancelling the task or
-    leaving the `async for` leaves no file open.
+    leaving the `async for` leaves no file open. Once a URL has answered, an outage is a warning.
     """
     check_on_damage(on_damage)
     if not isinstance(poll_interval, int | float) or not 0 < poll_interval < math.inf:
@@ -109,11 +111,27 @@ class Follower:
         self._on_damage = on_damage
         self._decoders: dict[str, RunDecoder] = {}
         self._cursors: dict[str, _Cursor] = {}
+        self._has_listed = self._in_outage = False
 
     async def news(
         self, decode: Decode = RunDecoder.decode_frames
     ) -> AsyncGenerator[LoggedValue, None]:
         """One pass: what has been written since the last one."""
+        try:
+            async with contextlib.aclosing(self._news(decode)) as values:
+                async for value in values:
+                    yield value
+        except OSError as error:
+            is_outage = isinstance(self._storage, RemoteStorage) and error.errno == errno.EIO
+            if not (is_outage and self._has_listed):
+                raise
+            if not self._in_outage:
+                warn(f"{error.strerror}; still trying")
+            self._in_outage = True
+        else:
+            self._in_outage = False
+
+    async def _news(self, decode: Decode) -> AsyncGenerator[LoggedValue, None]:
         for file in await asyncio.to_thread(self._changed_files):
             cursor = self._cursor_of(file)
             decoder = self._decoders.setdefault(file.run, RunDecoder(file.run, self._selection))
@@ -139,6 +157,7 @@ class Follower:
             files = event_files(self._storage)
         except FileNotFoundError:
             files = []
+        self._has_listed = True
         # What was deleted may be made again under the same name.
         runs, paths = {file.run for file in files}, {file.path for file in files}
         self._decoders = {run: each for run, each in self._decoders.items() if run in runs}

@@ -7,11 +7,16 @@ import copy
 import errno
 import os
 import posixpath
+import tempfile
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, BinaryIO, Protocol
+from pathlib import Path
+from typing import Any, BinaryIO, Protocol, TypeVar
 
+from asynclog._events.reading.backend_errors import errno_of
+from asynclog._events.reading.sessions import SESSION_SCHEMES, session_for
 from asynclog._framing.urls import (
     Location,
     StorageOptions,
@@ -20,21 +25,14 @@ from asynclog._framing.urls import (
     open_filesystem,
     redact,
 )
+from asynclog._records.sink import fsync_path
 from asynclog._warn import warn
 from asynclog.errors import AsynclogError, InvalidValueError
 
 ROOT_RUN = "."
 EVENT_FILE_MARK = "tfevents"
 
-# What a back end's error means, by the name of its class or a base. The last three are botocore's.
-_ERRNOS = {
-    "FileNotFoundError": errno.ENOENT,
-    "PermissionError": errno.EACCES,
-    "TypeError": errno.EINVAL,  # an unknown option
-    "NoCredentialsError": errno.EACCES,
-    "PartialCredentialsError": errno.EACCES,
-    "ParamValidationError": errno.EINVAL,
-}
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -126,7 +124,8 @@ class LocalStorage:
                 if entry.is_dir():
                     yield from self._walk(entry.path, relative + "/", containing, parents | {real})
                 elif containing in entry.name and entry.is_file():
-                    yield StoredFile(entry.path, entry.path, relative, entry.stat().st_size)
+                    # On Windows, the entry's own size lags while a writer holds the file open.
+                    yield StoredFile(entry.path, entry.path, relative, os.stat(entry.path).st_size)
             except FileNotFoundError:
                 continue  # deleted since the listing
             except OSError as error:  # such as the `lost+found` of a mounted volume
@@ -144,48 +143,88 @@ class _GuardedStream:
             return self.stream.read(size)
 
 
+@dataclass
+class _RangeStream:
+    """Holds nothing open between two reads, so it outlives a connection."""
+
+    read_range: Callable[[int, int], bytes]
+    end: int
+    position: int = 0
+
+    def read(self, size: int = -1, /) -> bytes:
+        end = self.end if size < 0 else min(self.position + size, self.end)
+        data = self.read_range(self.position, end) if end > self.position else b""
+        self.position += len(data)
+        return data
+
+
 class RemoteStorage:
     def __init__(self, url: str, storage_options: StorageOptions | None) -> None:
         self.name = redact(url)
         self._url = url
         self._options = storage_options
+        scheme = url.partition("://")[0]
+        self._is_local = scheme in ("file", "local")
+        self._unsynced: set[Path] = set()  # local folders with new entries
+        self._session = self.filesystem = None
         with self._errors_redacted(self.name):
-            self.filesystem, self._root = open_filesystem(url, storage_options)
+            if scheme in SESSION_SCHEMES:
+                self._session = session_for(url, storage_options)
+                self._root: str = self._session.request(lambda fs: fs._strip_protocol(url))
+            else:
+                self.filesystem, self._root = open_filesystem(url, storage_options)
+        # As S3, GCS and Azure do. They have no folders, and to make one might create a bucket.
+        self._has_buckets = hasattr(self.filesystem, "split_path")
 
     def list_files(self, containing: str = "") -> list[StoredFile]:
-        with self._errors_redacted(self.name):
-            self.filesystem.invalidate_cache()
-            root = self.filesystem.info(self._root)
+        def walk(filesystem: Any) -> list[StoredFile]:
+            filesystem.invalidate_cache()
+            root = filesystem.info(self._root)
             if root["type"] != "directory":
                 return [StoredFile(self._root, self.name, "", root["size"] or 0)]
-            found = self.filesystem.find(self._root, detail=True)
-        files = []
-        for path, details in found.items():
-            relative = path.lstrip("/").removeprefix(self._root.strip("/")).lstrip("/")
-            if containing in posixpath.basename(path):
-                files.append(self._file(path, relative, details))
-        return files
+            files = []
+            for path, details in filesystem.find(self._root, detail=True).items():
+                relative = path.lstrip("/").removeprefix(self._root.strip("/")).lstrip("/")
+                if containing in posixpath.basename(path):
+                    files.append(self._file(path, relative, details))
+            return files
+
+        return self._request(walk)
 
     def list_names(self) -> list[str]:
         """What is directly in the folder. The folder may be missing, but not its bucket."""
-        with self._errors_redacted(self.name):
-            self.filesystem.invalidate_cache(self._root)
-            with contextlib.suppress(FileNotFoundError):
-                return [*map(posixpath.basename, self.filesystem.ls(self._root, detail=False))]
-        try:
-            if self._has_buckets():
-                with self._errors_redacted(self.name):
-                    self.filesystem.info(self._root.partition("/")[0])
-        except FileNotFoundError:
-            raise FileNotFoundError(errno.ENOENT, "the bucket does not exist", self.name) from None
-        except PermissionError:
-            pass  # keys may be good for one prefix only
+
+        def names(filesystem: Any) -> list[str]:
+            filesystem.invalidate_cache(self._root if self._has_buckets else None)
+            return [*map(posixpath.basename, filesystem.ls(self._root, detail=False))]
+
+        with contextlib.suppress(FileNotFoundError):
+            return self._request(names)
+        if self._has_buckets:
+            try:
+                self._request(lambda fs: fs.info(self._root.partition("/")[0]))
+            except FileNotFoundError:
+                self.check_writable()  # gcsfs says this of an empty bucket that it may not look at
+            except OSError:
+                pass  # keys may be good for a prefix, or for objects only
         return []
+
+    def check_writable(self) -> None:
+        """Upload an empty file, and delete it if the keys allow that."""
+        name = f".asynclog-{uuid.uuid4().hex}"  # new, since keys may forbid overwriting
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, name).touch()
+            try:
+                self.upload(os.path.join(folder, name), name)
+            except FileNotFoundError:
+                raise OSError(errno.ENOENT, "the bucket does not exist", self.name) from None
+        with contextlib.suppress(OSError):
+            self._request(lambda fs: fs.rm_file(posixpath.join(self._root, name)))
 
     def find(self, relative: str) -> StoredFile | None:
         path = posixpath.join(self._root, relative)
-        with contextlib.suppress(FileNotFoundError), self._errors_redacted(self.name):
-            details = self.filesystem.info(path)
+        with contextlib.suppress(FileNotFoundError):
+            details = self._request(lambda fs: fs.info(path))
             if details["type"] != "directory":
                 return self._file(path, relative, details)
         return None
@@ -198,30 +237,46 @@ class RemoteStorage:
 
     @contextlib.contextmanager
     def open(self, file: StoredFile) -> Iterator[Stream]:
-        guard = partial(self._errors_redacted, file.name)
-        with guard():
-            stream = self.filesystem.open(file.path, "rb")
-        with stream:
-            yield _GuardedStream(file.name, stream, guard)
+        if self._session:
+            yield _RangeStream(partial(self.read_range, file), file.size)
+            return
+        with self._request(lambda fs: fs.open(file.path, "rb"), file.name) as stream:
+            yield _GuardedStream(file.name, stream, partial(self._errors_redacted, file.name))
 
     def read(self, relative: str) -> bytes | None:
-        with contextlib.suppress(FileNotFoundError), self._errors_redacted(self.name):
-            return bytes(self.filesystem.cat_file(posixpath.join(self._root, relative)))
+        with contextlib.suppress(FileNotFoundError):
+            return bytes(
+                self._request(lambda fs: fs.cat_file(posixpath.join(self._root, relative)))
+            )
         return None
 
     def read_range(self, file: StoredFile, start: int, end: int) -> bytes:
-        with self._errors_redacted(file.name):
-            return bytes(self.filesystem.cat_file(file.path, start=start, end=end))
+        data = self._request(lambda fs: fs.cat_file(file.path, start=start, end=end), file.name)
+        return bytes(data)
 
     def upload(self, source: str, relative: str) -> None:
+        """When this returns, the source may be deleted."""
         path = posixpath.join(self._root, relative)
-        with self._errors_redacted(self.name):
-            if not self._has_buckets():  # it has no folders, and a typo would create a bucket
-                self.filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
-            self.filesystem.put_file(source, path)
 
-    def _has_buckets(self) -> bool:
-        return hasattr(self.filesystem, "split_path")  # as those of S3, GCS and Azure do
+        def put(filesystem: Any) -> None:
+            if not self._has_buckets:
+                filesystem.invalidate_cache()  # another process may have made the folder
+                filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
+            filesystem.put_file(source, path)
+
+        def put_and_sync(filesystem: Any) -> None:
+            file = Path(path)
+            self._unsynced.update(folder.parent for folder in file.parents if not folder.exists())
+            put(filesystem)
+            for each in (file, file.parent, *self._unsynced):
+                fsync_path(each)
+            self._unsynced.clear()
+
+        self._request(put_and_sync if self._is_local else put)
+
+    def _request(self, request: Callable[[Any], Result], name: str = "") -> Result:
+        with self._errors_redacted(name or self.name):
+            return self._session.request(request) if self._session else request(self.filesystem)
 
     def _file(self, path: str, relative: str, details: Mapping[str, Any]) -> StoredFile:
         name = f"{self.name.removesuffix('/')}/{relative}"
@@ -235,9 +290,8 @@ class RemoteStorage:
         except AsynclogError:
             raise
         except Exception as error:
-            kinds = [kind.__name__ for kind in type(error).__mro__]
-            number = next((_ERRNOS[kind] for kind in kinds if kind in _ERRNOS), errno.EIO)
+            number = errno_of(error)
             if number == errno.ENOENT:
                 raise FileNotFoundError(number, os.strerror(number), name) from None
-            reason = redact(f"{kinds[0]}: {error}", self._url, self._options)
+            reason = redact(f"{type(error).__name__}: {error}", self._url, self._options)
             raise OSError(number, f"{name}: {reason}") from None
