@@ -77,7 +77,7 @@ def decode_sequence_example(
     data = as_bytes(payload)
     try:
         example = SequenceExample.FromString(data)
-    except DecodeError as error:
+    except (DecodeError, UnicodeDecodeError) as error:  # pure-Python protobuf raises the second
         raise _not_an_example(data) from error
     if data and not example.ListFields():  # protobuf accepts other messages as unknown fields
         raise _not_an_example(data)
