@@ -26,6 +26,7 @@ from asynclog.idx import read_idx
 from asynclog.proto import Feature, SequenceExample
 from asynclog.recordio import unpack
 from asynclog.recordio._decoding import opened
+from asynclog.recordio._header import detection_layout
 
 _LABEL_FEATURE = re.compile("label|class", re.IGNORECASE)  # counted even if there are several
 _MAX_LABELS_COUNTED = 1000
@@ -75,7 +76,8 @@ def _survey_idx(storage: Storage, file: StoredFile) -> dict[str, Any]:
 def _survey_images(payloads: Iterator[bytes]) -> dict[str, Any]:
     shapes: Counter[str] = Counter()
     formats: Counter[str] = Counter()
-    labels = array("d")
+    labels, object_classes = array("d"), array("d")
+    layouts = set()
     for payload in payloads:
         with contextlib.suppress(CorruptDataError):  # a record may hold anything
             header, body = unpack(payload)
@@ -84,9 +86,14 @@ def _survey_images(payloads: Iterator[bytes]) -> dict[str, Any]:
                 shapes[f"{image.height}x{image.width}x{len(image.getbands())}"] += 1
                 formats[str(image.format)] += 1
             labels.append(header.label[0] if header.flag else header.label)
+            layouts.add(layout := detection_layout(header))
+            if layout:
+                object_classes.extend(header.label[layout[0] :: layout[1]])
     report: dict[str, Any] = {"images": shapes.total()}
     if shapes:
         report |= {"shapes": dict(shapes.most_common()), "encodings": dict(formats.most_common())}
+    if len(layouts) == 1 and None not in layouts:
+        report["objects"], labels = len(object_classes), object_classes
     return report | ({"labels": _survey_labels(labels)} if labels else {})
 
 
@@ -149,6 +156,9 @@ def print_dataset(report: dict[str, Any]) -> None:
     if report.get("images"):
         rows.append(["images", f"{report['images']:,}: {_tally(report['encodings'])}"])
         rows.append(["shapes", _tally(report["shapes"])])
+    if "objects" in report:
+        hint = "a detection dataset, to be read with all_labels=True"
+        rows.append(["objects", f"{report['objects']:,}: {hint}"])
     if "labels" in report:
         rows.append(["labels", _describe_labels(report["labels"])])
     for feature in report.get("features", ()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import operator
 import os
@@ -14,10 +15,13 @@ from numpy.typing import NDArray
 
 from asynclog._framing.sources import StrPath
 from asynclog._framing.urls import local_path
+from asynclog._warn import warn
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.recordio._decoding import decode_rgb
 from asynclog.recordio._files import MXIndexedRecordIO
-from asynclog.recordio._header import IRHeader, unpack
+from asynclog.recordio._header import IRHeader, detection_layout, unpack
+
+_LAYOUT_SAMPLES = 8  # one label may look like a detection label by chance
 
 
 class ImageRecordDataset:
@@ -26,6 +30,7 @@ class ImageRecordDataset:
     `path` is a `.rec` file with its `.idx` beside it, or their directory. The label is the class:
     the first stored number, as an int if it is whole. With `all_labels=True` it is a float32 array
     of every stored number. `transform` is applied to the image. `keys` has each sample's key.
+    A detection dataset has no class for each image, and gives a warning without `all_labels`.
     """
 
     def __init__(
@@ -46,6 +51,8 @@ class ImageRecordDataset:
         self._records = MXIndexedRecordIO(index, records, "r")
         try:
             self.keys: NDArray[np.int64] = self._image_keys()
+            if not all_labels:
+                self._warn_of_detection()
         except BaseException:
             self.close()
             raise
@@ -68,6 +75,17 @@ class ImageRecordDataset:
         while count < len(keys) and self._read(keys[count])[1]:
             count += 1
         return keys[:count]
+
+    def _warn_of_detection(self) -> None:
+        with contextlib.suppress(CorruptDataError):  # raised when that sample is asked for
+            layouts = {detection_layout(self._read(key)[0]) for key in self.keys[:_LAYOUT_SAMPLES]}
+            if len(layouts) == 1 and (layout := layouts.pop()):
+                start, width = layout
+                warn(
+                    f"{self._records.uri} looks like a detection dataset: each label starts with "
+                    f"its header width, {start}, which is not a class. Pass all_labels=True, and "
+                    f"label[{start}:].reshape(-1, {width}) has each object's class and box"
+                )
 
     def _read(self, key: Any) -> tuple[IRHeader, bytes]:
         payload = self._records.read_idx(int(key))

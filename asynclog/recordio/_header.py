@@ -21,6 +21,7 @@ FLOAT32_EXACT = 2**24  # float32 holds every integer up to here
 
 _FIELDS = struct.Struct("<IfQQ")
 _LABEL = np.dtype("<f4")
+_OBJECT_WIDTH = 5  # at least: a class and the four sides of a box
 
 
 class IRHeader(NamedTuple):
@@ -72,6 +73,18 @@ def unpack(s: bytes | bytearray | memoryview) -> tuple[IRHeader, bytes]:
         # From a slice, so that a label kept for later does not keep its image in memory.
         label = np.frombuffer(payload[_FIELDS.size : body], _LABEL)
     return IRHeader(flag, label, first_id, second_id), payload[body:]
+
+
+def detection_layout(header: IRHeader) -> tuple[int, int] | None:
+    """The header width and the object width, if the label can be one for object detection.
+
+    Such a label starts with these two. After its header, each object has a class and a box.
+    """
+    if header.flag < 2 + _OBJECT_WIDTH:
+        return None
+    start, width = header.label[:2].tolist()
+    fits = 2 <= start < header.flag and width >= _OBJECT_WIDTH and start % 1 == width % 1 == 0
+    return (int(start), int(width)) if fits and (header.flag - start) % width == 0 else None
 
 
 def is_scalar(label: object) -> bool:
