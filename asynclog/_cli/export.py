@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -31,9 +32,15 @@ from asynclog._framing.atomic import replacing
 from asynclog.errors import CorruptDataError, InvalidValueError
 
 _JSONL_SUFFIXES = (".jsonl", ".ndjson", ".json")
+# Whatever opens such a file expects another format. Names like `.txt` and `.out` promise none.
+_OTHER_FORMATS = re.compile(
+    r"\.(parquet|pq|feather|arrow|orc|avro|xls[xmb]?|ods|tsv|h5|hdf5?|nc|mat|np[yz]|pkl|pickle|pt"
+    r"|db|sqlite3?|duckdb|html?|xml|ya?ml|toml|pdf|png|svg|tfrecords?|gz|bz2|xz|zst|zip|tar)$"
+)
 
 
 def run(options: Namespace) -> int:
+    options.format = options.format or _format_by_name(options.output or "")
     storage = open_storage(options.path, options.storage_options)
     files = log_files(storage)
     on_damage: OnDamage = "skip" if options.skip_damage else "raise"
@@ -56,6 +63,15 @@ def run(options: Namespace) -> int:
     return 0
 
 
+def _format_by_name(output: str) -> str:
+    if other := _OTHER_FORMATS.search(output.lower()):
+        raise InvalidValueError(
+            f"cannot write a {other[0]} file: the formats are CSV (.csv) and JSON Lines (.jsonl); "
+            "--format writes either under any name"
+        )
+    return "jsonl" if output.lower().endswith(_JSONL_SUFFIXES) else "csv"
+
+
 def _export_media(
     storage: Storage, files: list[StoredFile], on_damage: OnDamage, options: Namespace, draft: Path
 ) -> int:
@@ -71,8 +87,7 @@ def _export_scalars(
     options: Namespace,
     output: BinaryIO,
 ) -> None:
-    by_name = "jsonl" if (options.output or "").lower().endswith(_JSONL_SUFFIXES) else "csv"
-    is_csv = (options.format or by_name) == "csv"
+    is_csv = options.format == "csv"
     format_rows = tables.csv_rows if is_csv else tables.jsonl_rows
     selection = Selection(options.tags, "scalar")
     # All is read first, so that damage stops the export before a pipe has taken half of it.

@@ -143,3 +143,14 @@ def test_an_unbuffered_stdout_that_takes_part_of_a_write_loses_nothing(cli, tmp_
         patch.setattr("sys.stdout", stdout)
         cli("export", "logs")
     assert (tmp_path / "out").read_text() == expected
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.XLSX", "out.tsv", "out.csv.gz"])
+def test_the_name_of_another_format_is_refused(cli, tmp_path, name):
+    write(tmp_path / "log", scalar("x", 1, 2))
+    error = cli("export", "log", "-o", name, status=2).err
+    assert "CSV (.csv) and JSON Lines (.jsonl)" in error
+    assert not (tmp_path / name).exists()
+    cli("export", "log", "-o", name, "--format", "csv")
+    cli("export", "log", "-o", "out.txt")
+    assert (tmp_path / name).read_text() == (tmp_path / "out.txt").read_text() != ""

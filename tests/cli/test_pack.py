@@ -92,3 +92,56 @@ def test_an_existing_dataset_is_kept(cli, tmp_path, out):
 
 def test_a_folder_without_classes_is_explained(cli):
     assert "no class folders" in cli("pack", "pets/cats", "out", status=2).err
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "7,1.0,dogs/é 2.png\n3,0.0,cats/1.png\n",
+        "id\tlabel\tpath\n" + LIST,
+        '"image id","label","path"\r\n"7.0","1","dogs/é 2.png"\r\n,,\r\n3.0, 0, cats/1.png,,\r\n',
+        "sep=;\nId;Klasse;Datei\n7,0;1,0;dogs/é 2.png\n3;0;cats/1.png\n",
+        "My pets,,\n\nimage id,label,path\n7,1,dogs/é 2.png\n3,0,cats/1.png\n",
+        '7 1 "dogs/é 2.png"\n3 0 cats/1.png\n',
+        # From pandas, with its row numbers, its numbered columns, or the ids for an index.
+        ",id,label,path\n0,7,1.0,dogs/é 2.png\n1,3,0.0,cats/1.png\n",
+        "\t0\t1\t2\n0\t7\t1.0\tdogs/é 2.png\n1\t3\t0.0\tcats/1.png\n",
+        "0,1,2\n7,1.0,dogs/é 2.png\n3,0.0,cats/1.png\n",
+        ",Unnamed: 0,id,label,path\n0,0,7,1,dogs/é 2.png\n1,1,3,0,cats/1.png\n",
+        ",label,path\n7,1,dogs/é 2.png\n3,0,cats/1.png\n",
+        "id,path,class,class_name\n7,dogs/é 2.png,1,dog\n3,cats/1.png,0,cat\n",
+        "label,id,path\n1,7,dogs/é 2.png\n0,3,cats/1.png\n",
+        "filename,class_id,id\ndogs/é 2.png,1,7\ncats/1.png,0,3\n",
+    ],
+)
+def test_a_table_gives_the_same_dataset_as_tabs(cli, tmp_path, text):
+    for name, content in {"tabs": LIST, "table": text}.items():
+        (tmp_path / "pets" / name).write_bytes(content.encode())
+        cli("pack", f"pets/{name}", name)
+    assert snapshot(tmp_path / "table") == snapshot(tmp_path / "tabs")
+
+
+@pytest.mark.parametrize("row", ['5,1,"a, b;c.png"', '5;1;"a, b;c.png"', "5 1 a, b;c.png"])
+def test_a_path_may_hold_the_separators(cli, tmp_path, row):
+    (tmp_path / "a, b;c.png").write_bytes(picture(4))
+    (tmp_path / "all.csv").write_text(row)
+    cli("pack", "all.csv", "out")
+    assert shades("out") == {5: (4, 1)}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("label,weight,path\n1,0.5,cats/1.png", "which column is the id"),
+        (",a,b,path\n0,7,1,cats/1.png", "which column is the id"),
+        ("path,label\ncats/1.png,1", "expected a whole-number id"),
+        ("id,label,path\n0.5,1,cats/1.png", "expected a whole-number id"),
+        ("id,label,path\n7,,cats/1.png", "expected a whole-number id"),
+        ("\nx,1,cats/1.png\n7,1,cats/1.png", "expected a whole-number id"),
+    ],
+)
+def test_an_unclear_table_is_refused(cli, tmp_path, text, cause):
+    (tmp_path / "pets/all.csv").write_text(text)
+    error = cli("pack", "pets/all.csv", "out", status=1).err
+    assert "line 2: " in error
+    assert cause in error
