@@ -3,6 +3,7 @@
 import errno
 import os
 import socket
+import sys
 import traceback
 
 import numpy as np
@@ -64,6 +65,8 @@ def server(request, loopback_only):
     yield server
     server.shutdown()
     server.server_close()
+    # Other tests hide these packages. A class left registered would take them to the real cloud.
+    sys.modules["fsspec.registry"]._registry.pop(request.param, None)
 
 
 def writer_to(server, bucket=cloud_servers.BUCKET):
