@@ -7,8 +7,8 @@ from asynclog._events.async_writer import AsyncEventWriter
 from asynclog._events.config import EventWriterConfig
 from asynclog._events.meta import EventMeta
 from asynclog._events.sync_writer import EventWriter, NoWaitWriter
-from asynclog._records.queue import WriterStats
 from asynclog._version import __version__
+from asynclog._writer.core import WriterStats
 from asynclog.errors import (
     AsynclogError,
     AsynclogWarning,

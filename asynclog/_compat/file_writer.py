@@ -10,10 +10,11 @@ import dataclasses
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from asynclog._events.config import EventWriterConfig
+from asynclog._events.family import RunFamily
 from asynclog._events.log import EventLog
 from asynclog._events.meta import MIN_STEP, Step, as_seconds, as_step, resolve
 from asynclog._events.naming import Naming
@@ -23,10 +24,11 @@ from asynclog._events.reading.selection import Selection
 from asynclog._events.reading.storage import event_files, open_storage
 from asynclog._events.sync_writer import EventWriter
 from asynclog._framing.urls import is_url
-from asynclog._records.notices import Notices
 from asynclog._summaries import scalar
 from asynclog._summaries.draft import Draft, explain, show
 from asynclog._summaries.messages import as_message
+from asynclog._util.forks import reset_after_fork
+from asynclog._util.pending_warnings import PendingWarnings
 from asynclog.errors import AsynclogError, AsynclogWarning, InvalidValueError, WriterClosedError
 from asynclog.proto import Event, Summary
 
@@ -35,35 +37,52 @@ Write = Callable[[EventWriter, str, Step], None]
 
 _NUMBERS = re.compile(r"0x[0-9a-fA-F]+|[-+.\d]+")
 
-# Threads that find a writer closed must agree on its successor: a run has one live file.
-_reopening = threading.Lock()
+
+class _Reopening:
+    """Threads that find a writer closed must agree on its successor: a run has one live file."""
+
+    lock = threading.RLock()
+
+
+reset_after_fork(_Reopening, lambda owner: setattr(owner, "lock", threading.RLock()))
 
 
 class FileWriter:
     """Also what frameworks get as `writer.file_writer`, to hand over ready-made messages."""
 
-    def __init__(self, log_dir: str, naming: Naming, config: EventWriterConfig) -> None:
+    def __init__(
+        self,
+        log_dir: str,
+        naming: Naming,
+        config: EventWriterConfig,
+        family: RunFamily | None = None,
+        is_in_child: bool = False,
+    ) -> None:
         self._log_dir = log_dir
         self._naming = naming
         self._config = dataclasses.replace(config, purge_step=None)  # only the first file purges
-        self._notices = Notices()
+        self._notices = PendingWarnings()
         self.enabled = config.enabled
         self.lines: dict[tuple[str, str], FileWriter] = {}  # of `add_scalars`, by tag and key
-        self.events = EventWriter._on(EventLog.in_directory(log_dir, naming, config))
+        self.events = EventWriter._on(
+            EventLog.in_directory(log_dir, naming, config, family, is_in_child=is_in_child)
+        )
 
     def create_file(self) -> None:
         """Scripts count on the directory from the start, and TensorBoard lists the run at once."""
-        if self.enabled and not is_url(self._log_dir):
+        log = self.events._handle
+        if self.enabled and not (is_url(self._log_dir) or log.is_in_child):
             os.makedirs(self._log_dir, exist_ok=True)
-            log = self.events._handle
-            log.start_blocking(log.pipeline.sink.open)
+            log.start_blocking(make_file=True)
 
     def get_logdir(self) -> str:
         return self._log_dir
 
-    def another_run(self, log_dir: str) -> FileWriter:
-        """With the same settings."""
-        return FileWriter(log_dir, self._naming, self._config)
+    def another_run(self, log_dir: str, *, is_shared: bool) -> FileWriter:
+        """With the same settings and threads. `is_shared` says that a parent may write it too."""
+        log = self.events._handle
+        is_in_child = is_shared and log.is_in_child
+        return FileWriter(log_dir, self._naming, self._config, log.family, is_in_child)
 
     def read_scalars(self, tag: str) -> list[tuple[float, int, float]]:
         """The wall time, step and value of each point that has been written under `tag`."""
@@ -118,15 +137,26 @@ class FileWriter:
     def close(self) -> None:
         self.events.close()
 
+    @staticmethod
+    def close_together(runs: Iterable[FileWriter]) -> None:
+        """Under one time limit, however many they are."""
+        EventLog.close_blocking(*(run.events._handle for run in runs))
+
     def reopen(self) -> None:
-        events = self.events
-        if events._handle.pipeline.queue.closed_because is None:
+        events, closed = self.events, self.events._handle
+        if not closed.is_closed:
             return
         events.close()  # another thread may still be closing it, and its file has to come first
-        with _reopening:
+        with _Reopening.lock:
             if self.events is events:
-                log = EventLog.in_directory(self._log_dir, self._naming, self._config)
-                log.encoder.tags.inherit_kinds(events._handle.encoder.tags)
+                log = EventLog.in_directory(
+                    self._log_dir,
+                    self._naming,
+                    self._config,
+                    closed.family,
+                    is_in_child=closed.is_in_child,
+                )
+                log.encoder.tags.inherit_kinds(closed.encoder.tags)
                 self.events = EventWriter._on(log)
 
     def write_draft(
@@ -160,7 +190,7 @@ class FileWriter:
     def warn(self, tag: Any, message: str) -> None:
         """Once for each tag and cause, whatever the numbers and addresses in the message."""
         self._notices.add(_NUMBERS.sub("", message) + (tag if type(tag) is str else ""), message)
-        self._notices.say()
+        self._notices.emit()
 
     def _write_somewhere(self, kind: str, tag: Any, when: Step, write: Write) -> None:
         try:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import json
@@ -103,9 +102,7 @@ class SummaryWriter:
 
     def close(self) -> None:
         """Store what is pending and let go of the files. A later write opens a new one."""
-        with contextlib.ExitStack() as stack:
-            for run in list(self.all_writers.values()):
-                stack.callback(run.close)
+        FileWriter.close_together(list(self.all_writers.values()))
 
     def __enter__(self) -> Self:
         return self
@@ -172,7 +169,7 @@ class SummaryWriter:
             for key in arguments.keys(tag_scalar_dict, "tag_scalar_dict"):
                 with lenient(main_tag, "this scalar was not written"):
                     value = tag_scalar_dict[key]
-                    run = _sub_run(self, arguments.scalars_run(main_tag, key))
+                    run = _sub_run(self, arguments.scalars_run(main_tag, key), is_shared=True)
                     self.file_writer.lines[main_tag, str(key)] = run
                     _write_scalar(run, main_tag, value, global_step, walltime)
 
@@ -556,7 +553,7 @@ class SummaryWriter:
         self.file_writer.write("mesh", tag, global_step, walltime, write)
 
 
-def _sub_run(writer: SummaryWriter, path: str) -> FileWriter:
+def _sub_run(writer: SummaryWriter, path: str, *, is_shared: bool = False) -> FileWriter:
     """The run at this path from the log directory: `.` is the writer's own."""
     root = writer.file_writer.get_logdir()
     if not urls.is_url(root):
@@ -564,7 +561,7 @@ def _sub_run(writer: SummaryWriter, path: str) -> FileWriter:
     else:
         location = root if path.strip("/") == "." else urls.join(root, path)
     return writer.all_writers.get(location) or writer.all_writers.setdefault(
-        location, writer.file_writer.another_run(location)
+        location, writer.file_writer.another_run(location, is_shared=is_shared)
     )
 
 

@@ -9,11 +9,8 @@ from __future__ import annotations
 
 import asyncio
 import numbers
-import os
-import sys
 import threading
 import time
-import weakref
 from collections import deque
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
@@ -23,9 +20,10 @@ from typing import TYPE_CHECKING, Any, SupportsFloat
 from asynclog._events.async_writer import AsyncEventWriter
 from asynclog._events.meta import EventMeta
 from asynclog._events.series import Counter, Gauge, Observations, Series
-from asynclog._records.notices import Notices
 from asynclog._summaries.draft import check_tag, invalid, show
-from asynclog.errors import AsynclogWarning, InvalidValueError
+from asynclog._util.forks import reset_after_fork
+from asynclog._util.pending_warnings import PendingWarnings
+from asynclog.errors import InvalidValueError
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -59,9 +57,9 @@ class Aggregator:
             raise InvalidValueError(f"interval is {interval!r}; use a number of seconds above 0")
         self._writer = writer
         self._interval = float(interval)
-        self._notices = Notices()
+        self._warnings = PendingWarnings()
         self._reset()
-        _everyone.add(self)
+        reset_after_fork(self, Aggregator._reset)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()  # a finaliser or a signal handler may measure too
@@ -190,11 +188,8 @@ class Aggregator:
             self._warn(type(error).__name__, f"the Aggregator could not write a step: {error}")
 
     def _warn(self, cause: Hashable, message: str) -> None:
-        self._notices.add(cause, message)
-        try:
-            self._notices.say()
-        except AsynclogWarning as warning:  # as an error, it would fail a request
-            print(f"AsynclogWarning: {warning}", file=sys.stderr)
+        self._warnings.add(cause, message)
+        self._warnings.emit_without_raising()  # an error would fail a request
 
 
 class _Timer:
@@ -218,14 +213,3 @@ def _as_float(tag: str, value: Any) -> float:
     except (OverflowError, RuntimeError, TypeError, ValueError):
         pass
     raise invalid(tag, f"expected one number, got {show(value)}")
-
-
-def _in_forked_child() -> None:
-    """The child has no task to write for it, and the parent's lock may be held for ever."""
-    for aggregator in list(_everyone):
-        aggregator._reset()
-
-
-_everyone: weakref.WeakSet[Aggregator] = weakref.WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_in_forked_child)

@@ -8,16 +8,18 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from asynclog._events.config import EventWriterConfig, EventWriterSettings
+from asynclog._events.encoder import reading_input
 from asynclog._events.log import EventLog
 from asynclog._events.meta import Step
 from asynclog._events.methods import WriteMethods
 from asynclog._events.naming import Naming
 from asynclog._events.sync_writer import NoWaitWriter
 from asynclog._framing.urls import Location
-from asynclog._records.config import combine
-from asynclog._records.queue import Record
-from asynclog._records.stream_sink import AsyncStreamSink
-from asynclog._records.writer import AsyncWriter
+from asynclog._writer.async_writer import AsyncWriter
+from asynclog._writer.config import combine
+from asynclog._writer.records import Record
+from asynclog._writer.streams import AsyncStreamSink
+from asynclog._writer.waiting import burst
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -55,7 +57,7 @@ class AsyncEventWriter(AsyncWriter, WriteMethods[Awaited]):
     ) -> Self:
         """Write to exactly this file. Raises `FileExistsError` rather than overwrite data."""
         log = EventLog.at_path(path, combine(EventWriterConfig, config, settings))
-        await log.start(log.pipeline.sink.open)
+        await log.start(make_file=True)
         return cls._on(log)
 
     @classmethod
@@ -68,7 +70,7 @@ class AsyncEventWriter(AsyncWriter, WriteMethods[Awaited]):
     ) -> Self:
         """Write to `<prefix>.out.tfevents.<microseconds>.<host><suffix>`, making directories."""
         log = EventLog.from_prefix(prefix, suffix, combine(EventWriterConfig, config, settings))
-        await log.start(log.pipeline.sink.open)
+        await log.start(make_file=True)
         return cls._on(log)
 
     @classmethod
@@ -95,21 +97,18 @@ class AsyncEventWriter(AsyncWriter, WriteMethods[Awaited]):
         log = self._handle
         if log.enabled:
             payload = log.encoder.scalar(tag, step, value)
-            pipeline = log.pipeline
-            if (
-                log.config.auto_flush
-                or pipeline.notices.unsaid
-                or not pipeline.queue.offer(payload)
-            ):
+            if log.warnings.pending or not log.offer(payload):
                 await log.put(payload)
-            elif monotonic() > log.turn_ends_at:
-                await log.give_way()
+            elif monotonic() > burst.ends_at:
+                await log.yield_to_loop()
 
     async def _write(self, make_record: Callable[[], Record | None]) -> None:
         log = self._handle
         if log.enabled:
-            if (record := make_record()) is None:
-                log.pipeline.queue.check_open()
+            with reading_input():
+                record = make_record()
+            if record is None:
+                log.check_open()
             else:
                 await log.put(record)
 

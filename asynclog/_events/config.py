@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from asynclog._events.meta import as_step
-from asynclog._records.config import WriterConfig, WriterSettings
+from asynclog._writer.config import WriterConfig, WriterSettings
 from asynclog.errors import InvalidValueError
 
 URL_SETTINGS = ("upload_interval", "max_spool_bytes", "spool_dir", "storage_options")
@@ -32,6 +32,7 @@ class EventWriterConfig(WriterConfig):
     max_spool_bytes: for a URL, the bound on what waits on the local disk.
     spool_dir: for a URL, where it waits; by default `~/.cache/asynclog/spool`.
     storage_options: for a URL, passed to fsspec.
+    inline: with `auto_flush`, the caller writes small records itself, so a slow disk can stall it.
     """
 
     max_file_bytes: int | None = None
@@ -44,6 +45,7 @@ class EventWriterConfig(WriterConfig):
     storage_options: Mapping[str, Any] | None = dataclasses.field(
         default=None, repr=False, hash=False
     )
+    inline: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

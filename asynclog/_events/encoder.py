@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
 from time import time
 from typing import Any, cast
 
 from asynclog._events.meta import resolve
+from asynclog._events.side_files import FolderSink, SideFiles
 from asynclog._events.tags import MAX_REMEMBERED, TagState, TagTable
 from asynclog._framing.codec import check_payload_size
 from asynclog._framing.tfrecord import TFRECORD
-from asynclog._records.queue import Errand, Job, Record
-from asynclog._records.sink import Sink
 from asynclog._summaries import audio, histogram, hparams, image, scalar, wire
-from asynclog._summaries.draft import Draft, Note, RunFolder, SaveFiles, check_tag, invalid
+from asynclog._summaries.draft import Draft, Note, SaveFiles, check_tag, explain, invalid, show
 from asynclog._summaries.messages import as_message
 from asynclog._summaries.scalar import PLAIN_NUMBERS, Template
-from asynclog.errors import InvalidValueError
+from asynclog._writer.records import DeferredRecord, Parts, Record, WriteSideFiles
+from asynclog._writer.sink import Sink
+from asynclog.errors import AsynclogError, InvalidValueError
 from asynclog.proto import Event, SessionLog
 
+_NOT_THE_INPUTS_FAULT = (AsynclogError, ImportError, MemoryError, Warning)
 _LEGACY_KINDS = {
     "simple_value": scalar.KIND,
     "histo": histogram.KIND,
@@ -49,9 +50,10 @@ class EventEncoder:
                 return payload
         except (KeyError, TypeError, *scalar.OUT_OF_RANGE):
             pass
-        tag = check_tag(tag)
-        step, wall_time = _resolve_for(tag, step)
-        number = scalar.as_float32(self._note, tag, value)
+        with reading_input(tag):
+            tag = check_tag(tag)
+            step, wall_time = _resolve_for(tag, step)
+            number = scalar.as_float32(self._note, tag, value)
         if (known := self._single.get(tag)) is None:
             known = self.tags.claim((tag,), scalar.KIND)[0], scalar.SingleTemplate(tag)
             self._make_room_for(1)
@@ -79,15 +81,16 @@ class EventEncoder:
         self.tags.advance(states, step)
         return wire.event_head(wall_time, step) + body
 
-    def summary(self, step: Any, make_draft: Callable[[], Draft], tag: object) -> Job:
-        step, wall_time = _resolve_for(tag, step)
-        draft = make_draft()
+    def summary(self, step: Any, make_draft: Callable[[], Draft], tag: object) -> DeferredRecord:
+        with reading_input(tag):
+            step, wall_time = _resolve_for(tag, step)
+            draft = make_draft()
         if draft.saves_files and not self._has_folder:
             raise InvalidValueError(f"{draft.kind} are files in a run's folder; a stream has none")
         self.tags.advance(self.tags.claim(draft.tags, draft.kind), step)
-        return _EventJob(wire.event_head(wall_time, step), draft, draft.cost(), self._note)
+        return _DeferredEvent(wire.event_head(wall_time, step), draft, draft.cost(), self._note)
 
-    def hparams(self, config: Any) -> Job:
+    def hparams(self, config: Any) -> DeferredRecord:
         values = hparams.flatten(config)
         self._first_hparams = self._first_hparams or values
         if values and values != self._first_hparams:
@@ -117,7 +120,7 @@ class EventEncoder:
 
     def retract(self, record: Record) -> None:
         """The record was not accepted, so sending its step again is no step back."""
-        if isinstance(record, _EventJob):
+        if isinstance(record, _DeferredEvent):
             self.tags.forget_steps(record.draft.tags)
         elif isinstance(record, bytes):
             self.tags.forget_steps(value.tag for value in Event.FromString(record).summary.value)
@@ -138,6 +141,23 @@ class EventEncoder:
             self._single, self._several, self._templated_tags = {}, {}, tags
 
 
+class reading_input:
+    """A block that reads the caller's values: what they raise becomes an `InvalidValueError`."""
+
+    __slots__ = ("_tag",)
+
+    def __init__(self, tag: object = None) -> None:
+        self._tag = tag
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, _NOT_THE_INPUTS_FAULT):
+            subject = f"tag {show(self._tag)}: " if isinstance(self._tag, str) else ""
+            raise InvalidValueError(subject + explain(error)) from error
+
+
 def _all_plain(mapping: dict[str, Any]) -> bool:
     return PLAIN_NUMBERS.issuperset(map(type, mapping.values()))
 
@@ -149,38 +169,58 @@ def _resolve_for(tag: Any, step: Any) -> tuple[int, float]:
         raise invalid(check_tag(tag), str(error)) from None
 
 
-class _EventJob(Job):
+class _DeferredEvent(DeferredRecord):
     def __init__(self, head: bytes, draft: Draft, cost: int, note: Note) -> None:
         self._head = head
         self.draft = draft
+        self._cost = cost
         self._note = note
-        self.cost = cost
+        self._tag = draft.tags[0] if draft.tags else draft.label or draft.kind
 
-    def snapshot(self) -> Job:
-        return _EventJob(self._head, self.draft.snapshot(), self.cost, self._note)
+    def __len__(self) -> int:
+        return self._cost
 
-    def encode(self) -> bytes | Errand | None:
+    def describe(self) -> str:
+        return f"tag {show(self._tag)}: an event"
+
+    def snapshot(self) -> DeferredRecord:
+        return _DeferredEvent(self._head, self.draft.snapshot(), self._cost, self._note)
+
+    def encode(self) -> Parts | WriteSideFiles | None:
         try:
             body = self.draft.encode(self._note, *self.draft.inputs)
             if callable(body):
-                return partial(self._save_files, body)
+                return _SavingFiles(body, self._head, self._tag, self._note)
             if body is not None:
-                payload = b"".join([self._head, *body])
-                check_payload_size(TFRECORD, len(payload))
-                return payload
-        except Exception as error:
-            self._give_up(error)
+                check_payload_size(TFRECORD, len(self._head) + sum(map(len, body)))
+                return [self._head, *body]
+        except BaseException as error:
+            _note_unencodable(self._note, self._tag, error)
         return None
 
-    def _save_files(self, save: SaveFiles, sink: Sink) -> bytes:
+
+class _SavingFiles:
+    """An encoded event that is files beside the log, such as an embedding."""
+
+    def __init__(self, save: SaveFiles, head: bytes, tag: str, note: Note) -> None:
+        self._save, self._head, self._tag, self._note = save, head, tag, note
+        self._files: SideFiles | None = None
+
+    def __call__(self, sink: Sink) -> Parts | None:
+        self._files = self._files or SideFiles(self._save, cast(FolderSink, sink))
         try:
-            save(cast(RunFolder, sink))
+            failure = self._files.store()
         except OSError:
             raise
         except Exception as error:  # a retry would fail again, and hold up all that follows
-            self._give_up(error)
-        return self._head  # TensorBoard only looks in folders that have an event file
+            _note_unencodable(self._note, self._tag, error)
+            return None
+        if failure is None:
+            return [self._head]  # TensorBoard only looks in folders that have an event file
+        sink.status.errors.add()
+        self._note(self._tag, "files", f"its files cannot be stored and were dropped: {failure}")
+        return None
 
-    def _give_up(self, error: Exception) -> None:
-        tag = self.draft.tags[0] if self.draft.tags else self.draft.kind
-        self._note(tag, "encoding", f"an event could not be encoded and was dropped: {error!r}")
+
+def _note_unencodable(note: Note, tag: str, error: BaseException) -> None:
+    note(tag, "encoding", f"an event could not be encoded and was dropped: {error!r}")

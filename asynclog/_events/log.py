@@ -11,16 +11,17 @@ from typing import Any
 
 from asynclog._events.config import URL_SETTINGS, EventWriterConfig, refuse_settings
 from asynclog._events.encoder import EventEncoder
-from asynclog._events.local_sink import EventFileSink, RunSink, preamble
-from asynclog._events.naming import Naming, child_run
+from asynclog._events.family import RunFamily
+from asynclog._events.file_sink import EventFileSink, preamble
+from asynclog._events.naming import Naming, child_run, claim_run
 from asynclog._framing import urls
-from asynclog._framing.tfrecord import TFRECORD
 from asynclog._framing.urls import Location
-from asynclog._records.handle import RecordHandle
-from asynclog._records.pipeline import Pipeline
-from asynclog._records.sink import Sink
-from asynclog._records.stream_sink import AsyncStreamSink, BlockingStreamSink
 from asynclog._summaries.draft import Note, show
+from asynclog._util.pending_warnings import PendingWarnings
+from asynclog._writer.handle import Handle
+from asynclog._writer.records import Record
+from asynclog._writer.sink import NoSink, Sink
+from asynclog._writer.streams import StreamSink
 from asynclog.errors import InvalidValueError
 
 _PLAIN_URL = re.compile(r"[^:/]+://[^?:]+/[^?:]*")  # no query and no chain, which follow the path
@@ -33,28 +34,42 @@ _received: dict[str, EventLog] = {}
 _MAX_RECEIVED = 16
 
 
-class EventLog(RecordHandle):
-    def __init__(
-        self, sink: Sink, config: EventWriterConfig, run: tuple[str, Naming] | None = None
-    ) -> None:
-        super().__init__(sink if config.enabled else _NoSink("nowhere"), TFRECORD, config)
+class EventLog(Handle):
+    """Adds events to a handle. Owns their encoder, and where this process's events go."""
+
+    def __init__(self, sink: Sink, config: EventWriterConfig, family: RunFamily) -> None:
+        super().__init__(sink if config.enabled else NoSink(), config, family.worker)
         self.config = config
         self.enabled = config.enabled
-        self.encoder = EventEncoder(_noter(self.pipeline), has_folder=hasattr(sink, "write_file"))
-        self.pipeline.on_refusal = self.encoder.retract
-        self._run = run
+        self.family = family
+        self.encoder = EventEncoder(_noter(self.warnings), has_folder=hasattr(sink, "write_files"))
+        self.is_in_child = False  # whether it writes to a sub-run of the directory below
+        self._run: tuple[str, Naming] | None = None  # the directory, if it was given one
         self._token = os.urandom(16).hex()
 
     @classmethod
-    def in_directory(cls, logdir: Location, naming: Naming, config: EventWriterConfig) -> EventLog:
+    def in_directory(
+        cls,
+        logdir: Location,
+        naming: Naming,
+        config: EventWriterConfig,
+        family: RunFamily | None = None,
+        *,
+        is_in_child: bool = False,
+    ) -> EventLog:
+        """With a `family`, this is a further run or file of a writer that exists."""
         _check_location(logdir, "the log directory")
-        if urls.is_url(logdir):
+        location = urls.as_url(logdir) if urls.is_url(logdir) else str(_absolute(logdir))
+        is_in_child = is_in_child or (family is None and not claim_run(location))
+        target, family = child_run(location) if is_in_child else location, family or RunFamily()
+        if urls.is_url(location):
             from asynclog._events.spool_sink import SpoolSink
 
-            location = urls.as_url(logdir)
-            return cls(SpoolSink(location, naming, config), config, (location, naming))
-        directory = _absolute(logdir)
-        return cls(RunSink(directory, naming, config), config, (str(directory), naming))
+            log = cls(SpoolSink(target, naming, config, family), config, family)
+        else:
+            log = cls(EventFileSink(Path(target), naming, config, family), config, family)
+        log._run, log.is_in_child = (location, naming), is_in_child
+        return log
 
     @classmethod
     def from_prefix(cls, prefix: Location, suffix: str, config: EventWriterConfig) -> EventLog:
@@ -73,19 +88,29 @@ class EventLog(RecordHandle):
         _check_location(path, "the path")
         if urls.is_url(path):
             raise InvalidValueError("create writes one local file; pass a URL as the log directory")
-        return cls(EventFileSink(_absolute(path), config), config)
+        file, family = _absolute(path), RunFamily()
+        return cls(EventFileSink(file.parent, file.name, config, family), config, family)
 
     @classmethod
     def on_stream(
         cls,
         stream: Any,
-        kind: type[AsyncStreamSink | BlockingStreamSink],
+        kind: type[StreamSink],
         config: EventWriterConfig,
     ) -> EventLog:
         refuse_settings(config, "from_writer", "max_file_bytes", "fsync_interval", *URL_SETTINGS)
         sink = kind(stream, partial(preamble, config.purge_step))
         sink.noun = "event"
-        return cls(sink, config)
+        return cls(sink, config, RunFamily())
+
+    def on_refusal(self, record: Record) -> None:
+        self.encoder.retract(record)
+
+    def reset_in_child(self) -> None:
+        super().reset_in_child()
+        parents_tags, self.is_in_child = self.encoder.tags, True
+        self.encoder = EventEncoder(_noter(self.warnings), has_folder=self._run is not None)
+        self.encoder.tags.inherit_kinds(parents_tags)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._run is None:
@@ -94,37 +119,33 @@ class EventLog(RecordHandle):
                 "cannot share a file; make the writer from a log directory"
             )
         _by_token[self._token] = self
-        is_closed = self.pipeline.queue.closed_because is not None
-        return _receive, (self._token, *self._run, self.config, is_closed)
+        return _receive, (self._token, *self._run, self.config, self.is_closed, self.family)
 
 
 def _receive(
-    token: str, location: str, naming: Naming, config: EventWriterConfig, is_closed: bool
+    token: str,
+    location: str,
+    naming: Naming,
+    config: EventWriterConfig,
+    is_closed: bool,
+    family: RunFamily | None = None,
 ) -> EventLog:
     log = _by_token.get(token)
-    if log is None or (log.pipeline.queue.closed_because is not None and not is_closed):
-        log = EventLog.in_directory(child_run(location), naming, config)
-        log._token, log._run = token, (location, naming)
+    if log is None or (log.is_closed and not is_closed):
+        log = EventLog.in_directory(location, naming, config, family, is_in_child=True)
+        log._token = token
         _by_token[token] = _received[token] = log
         if len(_received) > _MAX_RECEIVED:
             _received.pop(next(iter(_received)), None)
         if is_closed:
-            log.pipeline.close()
+            log.begin_close()
     return log
 
 
-class _NoSink(Sink):
-    def write(self, chunk: bytes) -> None:
-        raise AssertionError("a disabled writer queues nothing")
-
-    def for_child(self) -> Sink:
-        return self
-
-
-def _noter(pipeline: Pipeline) -> Note:
-    # Queued jobs hold this. If it held the log, a forgotten writer would not close.
+def _noter(warnings: PendingWarnings) -> Note:
+    # Queued records hold this. If it held the log, a forgotten writer would not close.
     def note(tag: str, cause: str, message: str) -> None:
-        pipeline.notices.add((tag, cause), f"tag {show(tag)}: {message}")
+        warnings.add((tag, cause), f"tag {show(tag)}: {message}")
 
     return note
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from asynclog._events.log import EventLog
 from asynclog._events.meta import Step, resolve
-from asynclog._records.queue import Record
 from asynclog._summaries import audio as _audio
 from asynclog._summaries import embedding as _embedding
 from asynclog._summaries import graph as _graph
@@ -24,6 +23,7 @@ from asynclog._summaries import tensor as _tensor
 from asynclog._summaries import text as _text
 from asynclog._summaries import video as _video
 from asynclog._summaries.draft import Draft
+from asynclog._writer.records import Record
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -1,6 +1,7 @@
 """A run's folder behind an fsspec URL, as one uploader sees it.
 
-Its errors are `OSError`s that hold no credentials. Other threads make no request but `read`.
+Its errors are `OSError`s that hold no credentials. Other threads make no request but `read`
+and `probe`.
 """
 
 from __future__ import annotations
@@ -13,10 +14,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from asynclog._events.fork_gate import holding_back_forks
 from asynclog._events.naming import Naming
 from asynclog._events.reading.storage import RemoteStorage
 from asynclog._framing.urls import StorageOptions, redact
+from asynclog._util.forks import holding_back_forks
 from asynclog.errors import InvalidValueError
 
 Result = TypeVar("Result")
@@ -39,6 +40,12 @@ class RemoteFolder:
 
     def connect(self) -> None:
         self._request(lambda storage: None)
+
+    def probe(self) -> None:
+        """Make a request, to see whether the store answers. Call only after `connect`."""
+        if self.first_listing is None:
+            raise OSError(errno.ENOTCONN, f"{self.name} has not been reached")
+        self.read(".asynclog-probe")
 
     def put(self, source: Path, name: str, is_segment: bool) -> None:
         self._request(

@@ -7,76 +7,96 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import dataclasses
 import errno
 import importlib.util
-import io
 import math
 import os
 import re
-import threading
+import sys
 import time
 import uuid
+from collections.abc import Mapping
 from concurrent.futures import Future
 from pathlib import Path
 
 from asynclog._events.config import EventWriterConfig
-from asynclog._events.local_sink import EventFileSink, RunSink
+from asynclog._events.family import RunFamily
+from asynclog._events.file_sink import EventFileSink
 from asynclog._events.naming import Naming, child_run
 from asynclog._events.remote_folder import RemoteFolder
 from asynclog._events.uploader import Upload, Uploader
 from asynclog._framing import urls
-from asynclog._records.sink import Sink
+from asynclog._writer.file import AppendFile
+from asynclog._writer.records import Chunk
+from asynclog._writer.sink import Sink
 
 # Small enough to upload within the default `close_timeout` on a slow link.
 _SEGMENT_BYTES = 8 * 2**20
 # A program must be able to start during an outage.
 _PREPARE_SECONDS = 5.0
-_CLOSING_RETRY_SECONDS = 0.5
 _PREAMBLE_BYTES = 256  # at most, with the purge markers
 # A missing bucket, refused keys, a missing package or wrong option, and an uploader that is gone.
-_LASTING_ERRNOS = frozenset((errno.ENOENT, errno.EACCES, errno.EINVAL, errno.ECANCELED))
+_PERMANENT_ERRNOS = frozenset((errno.ENOENT, errno.EACCES, errno.EINVAL, errno.ECANCELED))
 
 
-class SpoolSink(RunSink):
-    needs_threads = True
+class SpoolSink(Sink):
+    """Wraps the event files of the spool. Owns when a segment ends, and the spool's bound."""
 
-    def __init__(self, url: str, naming: Naming, config: EventWriterConfig) -> None:
+    noun = "event"
+    is_local = True
+
+    def __init__(
+        self, url: str, naming: Naming, config: EventWriterConfig, family: RunFamily
+    ) -> None:
         if importlib.util.find_spec("fsspec") is None:
             urls.open_filesystem(url)  # raises, and names the extra
-        self._url = url
-        super().__init__(_spool_directory(urls.redact(url), config), naming, config)
+        self._url, self._naming, self._config, self._family = url, naming, config, family
         # Several segments fit in the spool, so that writing goes on while one is uploaded.
-        self._max_file_bytes = math.ceil(
-            min(config.max_file_bytes or _SEGMENT_BYTES, config.max_spool_bytes / 4, 2**40)
-        )
+        segment_bytes = min(config.max_file_bytes or _SEGMENT_BYTES, config.max_spool_bytes / 4)
+        local = dataclasses.replace(config, max_file_bytes=math.ceil(min(segment_bytes, 2**40)))
+        spool = _spool_directory(urls.redact(url), config)
+        self._files = EventFileSink(spool, naming, local, family, self._upload_segment)
+        super().__init__(self._files.status)
         self._remote = RemoteFolder(url, naming, config.storage_options)
-        self._uploader = Uploader(self.directory, self._remote, self)
+        self._uploader = Uploader(spool, self._remote, self.status, family.upload_worker())
         self._remembered: dict[str, bytes | None] = {}  # the files that `read_file` was asked for
-        self._abandoned = threading.Event()
 
-    def first_call(self) -> None:
-        self._uploader.start()  # by the time that the worker gets here, Python may be exiting
+    @property
+    def path(self) -> Path | None:
+        return self._files.path
 
-    def prepare(self) -> None:
+    @property
+    def name(self) -> str:
+        return self._files.name
+
+    def open(self) -> None:
+        """Makes no file, as a segment with no records would be uploaded for nothing."""
         with self._uploader.spool_lock:
-            super().prepare()
+            self._files.check()
         self._uploader.remove_empty_folders()
         with contextlib.suppress(concurrent.futures.TimeoutError):
             error = self._uploader.watch(0).exception(_PREPARE_SECONDS)
-            if isinstance(error, OSError) and self.is_lasting(error):
+            if isinstance(error, OSError) and error.errno in _PERMANENT_ERRNOS:
                 reason = f"cannot use {self._remote.name}: {self._remote.reason(error)}"
                 raise OSError(error.errno, reason)
 
-    def open(self) -> None:
-        self.prepare()  # an open segment with no records would be uploaded for nothing
+    def room(self) -> int:
+        return self._files.room()
 
-    def write(self, chunk: bytes) -> None:
-        if not self.taken:
-            self._wait_for_room(len(chunk))
-        super().write(chunk)
-        if self._file is not None and self.tick_at == math.inf:
-            self.tick_at = time.monotonic() + self._config.upload_interval
+    def write(self, chunk: Chunk) -> None:
+        if not chunk.position:
+            self._wait_for_room(chunk.size)
+        if self._files.file_size is None and not self._uploader.pending_bytes:
+            self._files.forget_unsynced()  # they are all uploaded, and gone
+        with self._uploader.spool_lock:
+            self._files.write(chunk)
+        if self._files.file_size is not None and self.next_deadline == math.inf:
+            self.next_deadline = time.monotonic() + self._config.upload_interval
             self._uploader.connect_soon()
+
+    def discard(self, chunk: Chunk) -> bool:
+        return self._files.discard(chunk)
 
     def read_file(self, name: str) -> bytes | None:
         """Only what an earlier run left needs the network, so an outage rarely holds this up."""
@@ -87,68 +107,64 @@ class SpoolSink(RunSink):
             self._remembered[name] = self._remote.read(name) if exists else None
         return self._remembered[name]
 
-    def write_file(self, name: str, content: bytes) -> None:
-        self._wait_for_room(len(content))
+    def write_files(self, files: Mapping[str, bytes], *, is_retry: bool) -> None:
+        self._wait_for_room(sum(map(len, files.values())))
         with self._uploader.spool_lock:
-            super().write_file(name, content)
-            self._uploader.add(Upload(name, len(content), is_segment=False))
-        if name in self._remembered:
-            self._remembered[name] = content
+            self._files.write_files(files, is_retry=is_retry)
+            self._uploader.add(*(Upload(name, len(files[name]), False) for name in files))
+        self._remembered.update({name: files[name] for name in self._remembered.keys() & files})
 
-    def tick(self) -> None:
-        if self._file is not None:
-            self._finish_file()
+    def is_usable(self) -> bool:
+        try:
+            self._remote.probe()
+            with self._uploader.spool_lock:
+                self._files.check()
+                return self._uploader.failure is None and self._files.is_usable()
+        except OSError:
+            return False
 
-    def make_durable(self) -> Future[None] | None:
-        self.sync()  # in case the upload fails
-        return self.before_exit()
+    def sync(self) -> None:
+        self._files.sync()
 
-    def before_exit(self) -> Future[None] | None:
-        self.tick()
+    def on_deadline(self) -> None:
+        self.next_deadline = math.inf
+        self._files.finish_file()
+
+    def deliver(self) -> Future[None] | None:
+        if sys.is_finalizing() and (self._files.file_size or self._uploader.pending_bytes):
+            raise OSError(errno.ECANCELED, "Python is exiting")  # the uploader's thread is gone
+        self._files.finish_file()
         return self._uploader.watch() if self._uploader.pending_bytes else None
 
     def close(self) -> None:
-        if self._abandoned.is_set():
-            self._close_file()
-            return
-        while (uploaded := self.before_exit()) and (error := uploaded.exception()):
-            assert isinstance(error, OSError)
-            if self.is_lasting(error) or self._abandoned.wait(_CLOSING_RETRY_SECONDS):
-                raise error
         self._uploader.stop()
-        self._uploader.remove_empty_folders()
+        self._files.close()
+        if not sys.is_finalizing():
+            self._uploader.remove_empty_folders()
 
-    def is_lasting(self, error: OSError) -> bool:
-        return error.errno in _LASTING_ERRNOS or super().is_lasting(error)
-
-    def abandon(self) -> str:
-        self._abandoned.set()
+    def abort(self) -> str:
         self._uploader.stop()
-        if not self._uploader.pending_bytes and self._file is None:
+        if not self._uploader.pending_bytes and self._files.file_size is None:
             return ""
         return self._uploader.whereabouts()
 
+    def patience(self, error: OSError) -> float:
+        return 0.0 if error.errno in _PERMANENT_ERRNOS else super().patience(error)
+
     def for_child(self) -> Sink:
-        EventFileSink.for_child(self)
-        return SpoolSink(child_run(self._url), self.naming, self._config)
+        self._files.for_child()
+        return SpoolSink(child_run(self._url), self._naming, self._config, self._family)
 
-    def _create(self) -> io.FileIO:
-        if not self._uploader.pending_bytes:
-            self._unsynced.clear()  # they are all uploaded, and gone
-        with self._uploader.spool_lock:
-            return super()._create()
-
-    def _finish_file(self) -> None:
-        super()._finish_file()
-        self._uploader.add(Upload(os.path.basename(self.name), self._size, is_segment=True))
-        self.tick_at = math.inf
+    def _upload_segment(self, file: AppendFile) -> None:
+        self._uploader.add(Upload(file.path.name, file.size, is_segment=True))
+        self.next_deadline = math.inf
 
     def _wait_for_room(self, size: int) -> None:
         """Wait while uploads are only slow; fail when they fail. One large record passes alone."""
         limit = self._config.max_spool_bytes - size - _PREAMBLE_BYTES
-        has_records = self.tick_at < math.inf
-        if has_records and self._uploader.pending_bytes + self._size > limit:
-            self.tick()
+        has_records = self.next_deadline < math.inf
+        if has_records and self._uploader.pending_bytes + (self._files.file_size or 0) > limit:
+            self._files.finish_file()
         while self._uploader.pending_bytes > max(limit, 0):
             if self._uploader.watch(1).exception() is not None:
                 raise OSError(

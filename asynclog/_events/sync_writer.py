@@ -8,14 +8,16 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from asynclog._events.config import EventWriterConfig, EventWriterSettings
+from asynclog._events.encoder import reading_input
 from asynclog._events.log import EventLog
 from asynclog._events.meta import Step
 from asynclog._events.methods import WriteMethods
 from asynclog._events.naming import Naming
 from asynclog._framing.urls import Location
-from asynclog._records.config import combine
-from asynclog._records.queue import Record, WriterStats
-from asynclog._records.stream_sink import BlockingStreamSink
+from asynclog._writer.config import combine
+from asynclog._writer.core import WriterStats
+from asynclog._writer.records import Record
+from asynclog._writer.streams import BlockingStreamSink
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -29,17 +31,19 @@ class _PlainMethods(WriteMethods[None]):
         log = self._handle
         if log.enabled:
             payload = log.encoder.scalar(tag, step, value)
-            pipeline = log.pipeline
-            if pipeline.notices.unsaid or not pipeline.queue.offer(payload):
+            offer = log.offer if self._waits else log.offer_nowait
+            if log.warnings.pending or not offer(payload):
                 log.put_blocking(payload, wait=self._waits)
-            elif monotonic() > log.turn_ends_at:
-                log.give_way_to_worker()
+            elif monotonic() > log.yield_gil_at:
+                log.yield_gil()
 
     def _write(self, make_record: Callable[[], Record | None]) -> None:
         log = self._handle
         if log.enabled:
-            if (record := make_record()) is None:
-                log.pipeline.queue.check_open()
+            with reading_input():
+                record = make_record()
+            if record is None:
+                log.check_open()
             else:
                 log.put_blocking(record, wait=self._waits)
 
@@ -77,7 +81,7 @@ class EventWriter(_PlainMethods):
     ) -> Self:
         """Write to exactly this file. Raises `FileExistsError` rather than overwrite data."""
         log = EventLog.at_path(path, combine(EventWriterConfig, config, settings))
-        log.start_blocking(log.pipeline.sink.open)
+        log.start_blocking(make_file=True)
         return cls._on(log)
 
     @classmethod
@@ -90,7 +94,7 @@ class EventWriter(_PlainMethods):
     ) -> Self:
         """Write to `<prefix>.out.tfevents.<microseconds>.<host><suffix>`, making directories."""
         log = EventLog.from_prefix(prefix, suffix, combine(EventWriterConfig, config, settings))
-        log.start_blocking(log.pipeline.sink.open)
+        log.start_blocking(make_file=True)
         return cls._on(log)
 
     @classmethod
@@ -112,22 +116,22 @@ class EventWriter(_PlainMethods):
     @property
     def path(self) -> Path | None:
         """The current file, or None before there is one."""
-        return self._handle.pipeline.sink.path
+        return self._handle.path
 
     def stats(self) -> WriterStats:
         """How many events are written, dropped and pending, and how often storage has failed."""
-        return self._handle.pipeline.queue.stats()
+        return self._handle.stats()
 
     def flush(self, *, durable: bool = False) -> None:
         """Wait until every earlier call is stored; with `durable`, safe from a power loss too."""
-        self._handle.request_blocking(self._handle.pipeline.sink.make_durable if durable else None)
+        self._handle.flush_blocking(durable=durable)
 
     def close(self) -> None:
         """Store what is pending and let go of the file. Closing twice is fine."""
-        self._handle.close_blocking()
+        EventLog.close_blocking(self._handle)
 
     def __enter__(self) -> Self:
-        self._handle.start_blocking(self._handle.pipeline.sink.prepare)
+        self._handle.start_blocking(make_file=False)
         return self
 
     def __exit__(self, *exc_info: object) -> None:

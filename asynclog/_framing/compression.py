@@ -30,7 +30,7 @@ class Compressor:
         self._state = deflate.zlib.compressobj(wbits=window_bits)
         self._holds_input = False
 
-    def compress(self, data: bytes) -> bytes:
+    def compress(self, data: bytes | memoryview) -> bytes:
         self._holds_input |= bool(data)
         return self._state.compress(data)
 

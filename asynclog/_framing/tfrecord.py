@@ -26,6 +26,11 @@ def header(length: int) -> bytes:
     return packed + _CRC.pack(masked_crc(packed))
 
 
+def frame_parts(parts: Sequence[bytes | memoryview]) -> list[bytes | memoryview]:
+    """One record whose payload is these parts, which are not copied."""
+    return [header(sum(map(len, parts))), *parts, _CRC.pack(masked_crc(*parts))]
+
+
 class TFRecordCodec:
     name = "TFRecord"
     max_payload_bytes = 2**31 - 1  # the most that protobuf, and so TensorBoard, can parse

@@ -2,24 +2,25 @@
 
 Records land whole and in call order, from any thread. When storage fails, `WriteError` is raised
 and the bytes stay in the buffer, so the next write, flush or close carries on where it stopped.
+Only a stream that does not say how much it took fails for good.
 """
 
 from __future__ import annotations
 
 import errno
-import inspect
 import io
 import os
 import threading
 import weakref
 from pathlib import Path
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from asynclog._framing.codec import Codec, check_payload_size
 from asynclog._framing.compression import Compressor
 from asynclog._framing.sources import StrPath, is_plain_file, stream_name
 from asynclog._framing.urls import local_path
-from asynclog._records.sink import fsync, fsync_path
+from asynclog._io.durability import fsync, fsync_path
+from asynclog._io.streams import StreamOutput, Writable
 from asynclog.errors import InvalidValueError, WriteError, WriterClosedError
 
 _BUFFER_BYTES = 256 << 10  # makes system calls rare, and still fits the cache
@@ -27,21 +28,10 @@ _BUFFER_BYTES = 256 << 10  # makes system calls rare, and still fits the cache
 _Self = TypeVar("_Self", bound="PlainRecordWriter")
 
 
-class Writable(Protocol):
-    def write(self, data: bytes, /) -> object: ...
-
-
 def as_bytes(payload: object, what: str = "a payload") -> bytes:
     if isinstance(payload, bytes | bytearray | memoryview):
         return bytes(payload)
     raise InvalidValueError(f"{what} must be bytes, got {type(payload).__name__}")
-
-
-def check_writable(target: object) -> None:
-    if not hasattr(target, "write") or isinstance(target, io.TextIOBase):
-        raise InvalidValueError(f"expected a path or a binary stream, got {type(target).__name__}")
-    if inspect.iscoroutinefunction(target.write) or hasattr(target, "drain"):
-        raise InvalidValueError(f"{type(target).__name__} is an async stream: use the async writer")
 
 
 class BufferedOutput:
@@ -55,12 +45,11 @@ class BufferedOutput:
         if isinstance(target, str | os.PathLike):
             self._stream = io.FileIO(local_path(target), "w")
             self._unsynced_folder = Path(os.path.realpath(self._stream.name)).parent
-        check_writable(self._stream)
+        self._output = StreamOutput(self._stream)
         self.name = stream_name(self._stream)
         self.position = 0  # counts bytes before compression
         self._pieces: list[bytes] = []
         self._spill_at = _BUFFER_BYTES
-        self._unwritten = b""
         self._open_in: int | None = os.getpid()
 
     def add(self, data: bytes) -> bool:
@@ -81,7 +70,7 @@ class BufferedOutput:
             self._refuse()
         self._collect()
         if self._compressor:
-            self._unwritten += self._compressor.flush()
+            self._output.unwritten += self._compressor.flush()
         self._write(flush=True)
 
     def sync(self) -> None:
@@ -103,29 +92,33 @@ class BufferedOutput:
         try:
             self._collect()
             if self._compressor:
-                self._unwritten += self._compressor.finish()
+                self._output.unwritten += self._compressor.finish()
             self._write(flush=True)
         finally:
             if self._owns_stream:
                 self._stream.close()
 
     def _collect(self) -> None:
-        data = b"".join(self._pieces)
-        self._pieces.clear()
-        self._unwritten += self._compressor.compress(data) if self._compressor else data
+        data, output = b"".join(self._pieces), self._output
+        if self._compressor and output.failure is None:
+            # Stays set if Ctrl-C takes the compressor's output away.
+            output.failure = OSError(errno.EINTR, "compression was interrupted")
+            data = self._compressor.compress(data)
+            output.failure = None
+        output.unwritten, self._pieces = output.unwritten + data, []
 
     def _write(self, *, flush: bool) -> None:
         try:
-            while self._unwritten:
-                count = self._stream.write(self._unwritten)
-                if count == 0 or (count is None and isinstance(self._stream, io.RawIOBase)):
-                    raise BlockingIOError("the stream takes no more bytes")
-                self._unwritten = b"" if count is None else self._unwritten[count:]
-            if flush and hasattr(self._stream, "flush"):
-                self._stream.flush()
+            self._output.write_out(flush=flush)
         except OSError as error:
-            fate = "were lost" if self._open_in is None else "are kept for the next attempt"
-            reason = f"{error.strerror or error}; {len(self._unwritten):,} bytes {fate}"
+            count = f"{len(self._output.unwritten):,} bytes"
+            if self._output.failure is not None:
+                fate = "the stream has failed for good, and its last records may be lost"
+            elif self._open_in is None:
+                fate = f"{count} were lost"
+            else:
+                fate = f"{count} are kept for the next attempt"
+            reason = f"{error.strerror or error}; {fate}"
             raise WriteError(error.errno or errno.EIO, reason, self.name) from error
 
     def _refuse(self) -> NoReturn:
@@ -141,7 +134,7 @@ class PlainRecordWriter:
     ) -> None:
         self._codec = codec
         self._output = BufferedOutput(target, compression)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # on Python 3.14, Ctrl-C can leave it held
         weakref.finalize(self, self._output.close)  # a forgotten `close` loses nothing
 
     def write(self, payload: bytes | bytearray | memoryview) -> None:

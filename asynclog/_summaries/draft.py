@@ -57,6 +57,7 @@ class Draft:
     inputs: tuple[Any, ...]
     saves_files: bool = False
     encoded_size: int = 0  # the most bytes that `encode` gives, if that can be above the inputs
+    label: str = ""  # what messages call it, if it has no tags
 
     def cost(self) -> int:
         """The bytes that this holds while it is queued, before or after it is encoded."""
@@ -67,7 +68,13 @@ class Draft:
         # Order K keeps the memory layout, which makes the copy of a transposed array a plain one.
         inputs = [item.copy("K") if type(item) is np.ndarray else item for item in self.inputs]
         return Draft(
-            self.kind, self.tags, self.encode, tuple(inputs), self.saves_files, self.encoded_size
+            self.kind,
+            self.tags,
+            self.encode,
+            tuple(inputs),
+            self.saves_files,
+            self.encoded_size,
+            self.label,
         )
 
 

@@ -73,7 +73,7 @@ def draft(
             cells.utf8_size("".join(column)) + len(_BLANK) * count for column in grid.columns
         )
     inputs = tag, step, vectors, grid, images, pixels.check_value_range(tag, value_range)
-    return Draft(KIND, (), _encode, inputs, saves_files=True, encoded_size=size)
+    return Draft(KIND, (), _encode, inputs, saves_files=True, encoded_size=size, label=tag)
 
 
 def _as_grid(tag: str, labels: Any, columns: Any) -> cells.Grid:

@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from asynclog._framing.atomic import replacing
 from asynclog._framing.sources import StrPath
 from asynclog._framing.urls import local_path
-from asynclog._records.plain_writer import BufferedOutput, Writable
+from asynclog._io.streams import Writable
+from asynclog._records.plain_writer import BufferedOutput
 from asynclog.errors import InvalidValueError
 from asynclog.idx._header import TYPE_CODES, Header
 

@@ -6,16 +6,19 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from asynclog._framing.codec import check_payload_size
 from asynclog._framing.sources import StrPath
 from asynclog._framing.tfrecord import TFRECORD
 from asynclog._framing.urls import local_path
-from asynclog._records import writer
-from asynclog._records.compressing_sink import CompressingSink
-from asynclog._records.config import WriterConfig, WriterSettings, combine
-from asynclog._records.file_sink import FileSink
-from asynclog._records.plain_writer import PlainRecordWriter, Writable
-from asynclog._records.sink import Sink
-from asynclog._records.stream_sink import AsyncStreamSink
+from asynclog._io.streams import Writable
+from asynclog._records.plain_writer import PlainRecordWriter, as_bytes
+from asynclog._writer.async_writer import AsyncWriter
+from asynclog._writer.compression import CompressingSink
+from asynclog._writer.config import RecordWriterConfig, WriterSettings, combine
+from asynclog._writer.file import FileSink
+from asynclog._writer.handle import Handle
+from asynclog._writer.sink import Sink
+from asynclog._writer.streams import AsyncStreamSink
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -35,7 +38,7 @@ class RecordWriter(PlainRecordWriter):
         super().__init__(target, TFRECORD, compression=compression)
 
 
-class AsyncRecordWriter(writer.AsyncRecordWriter):
+class AsyncRecordWriter(AsyncWriter):
     """`RecordWriter` for asyncio, to a path or an async stream.
 
     Framing, compression and files are handled on a thread of its own. `settings` are those of the
@@ -53,20 +56,32 @@ class AsyncRecordWriter(writer.AsyncRecordWriter):
         if not isinstance(target, str | os.PathLike):
             sink = AsyncStreamSink(target)
         else:
-            sink = FileSink(Path(local_path(target)).absolute(), overwrite=True)
+            sink = FileSink(Path(local_path(target)).absolute())
         self._has_file = isinstance(sink, FileSink)
         if compression:
             sink = CompressingSink(sink, compression)
-        super().__init__(sink, TFRECORD, combine(WriterConfig, None, settings))
+        self._handle = Handle(sink, combine(RecordWriterConfig, None, settings))
+
+    async def write(self, payload: bytes | bytearray | memoryview) -> None:
+        """Write one record. If this is cancelled, the record is wholly written or wholly absent.
+
+        Args:
+            payload: The record's content, of under 2 GiB.
+
+        Raises:
+            InvalidValueError: The payload is not bytes, or is too large; nothing was written.
+            WriteError: Storage is failing. The record is still queued; do not send it again.
+            QueueFullError: Storage is failing and the queue is full; nothing was written.
+            WriterClosedError: The writer is closed.
+        """
+        if isinstance(payload, bytes | bytearray | memoryview):  # before the copy
+            check_payload_size(TFRECORD, memoryview(payload).nbytes)
+        await self._handle.put(as_bytes(payload, "a record"))
 
     async def close(self) -> None:
         """Store what is pending and let go of the file. Closing twice is fine.
 
         If it is cancelled, closing goes on in the background.
         """
-        try:
-            if self._has_file and self.path is None and not self.stats().pending:
-                # An empty dataset is a file too, and must replace an older one.
-                await self._handle.request(self._handle.pipeline.sink.prepare)
-        finally:
-            await super().close()
+        # An empty dataset is a file too, and must replace an older one.
+        await self._handle.close(make_file=self._has_file and self.path is None)

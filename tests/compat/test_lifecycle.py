@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 from asynclog import AsynclogWarning, SummaryWriter, read_events, read_values
-from asynclog._records.file_sink import FileSink
 from asynclog.proto import Event, SessionLog, Summary
 from tests.support.waiting import until
 
@@ -41,14 +40,14 @@ def test_events_arrive_without_a_flush(tmp_path):
 
 
 def test_calls_do_not_wait_for_storage_and_flush_does(tmp_path, monkeypatch):
-    disk_is_back, write = threading.Event(), FileSink.write
+    disk_is_back, write = threading.Event(), os.write
 
-    def stalled(sink, chunk):
+    def stalled(descriptor, data):
         disk_is_back.wait(60)
-        write(sink, chunk)
+        return write(descriptor, data)
 
     with SummaryWriter(tmp_path, max_queue=1) as writer:
-        monkeypatch.setattr(FileSink, "write", stalled)
+        monkeypatch.setattr(os, "write", stalled)
         for step in range(50):
             writer.add_histogram("h", [step], step)
             writer.add_scalars("s", {"a": step}, step)
@@ -68,11 +67,11 @@ def test_flush_never_syncs_the_disk(tmp_path, monkeypatch):
 
 
 def test_failing_storage_warns(tmp_path, monkeypatch):
-    def full(sink, chunk):
+    def full(descriptor, data):
         raise OSError(28, "No space left on device")
 
     with SummaryWriter(tmp_path) as writer, monkeypatch.context() as patch:
-        patch.setattr(FileSink, "write", full)
+        patch.setattr(os, "write", full)
         with pytest.warns(AsynclogWarning, match="No space"):
             writer.add_scalar("a", 1, 0)
             writer.flush()

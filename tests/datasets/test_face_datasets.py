@@ -126,7 +126,7 @@ def test_a_refused_call_leaves_no_trace(method, arguments, tmp_path):
 def test_a_full_disk_does_not_split_an_identity(tmp_path):
     large = unpack(pack_img((0, 0, 0, 0), np.zeros((400, 400, 3), np.uint8), img_fmt=".bmp"))[1]
     with RecBuilder(tmp_path) as builder:
-        output = builder.writer._outputs[0]
+        output = builder.writer._outputs[0]._output
         file, output._stream = output._stream, SmallDisk(0)
         with pytest.raises(WriteError):
             builder.add([large, large])

@@ -29,6 +29,7 @@ from tests.datasets.support import (
     payloads_of,
     read_until_error,
 )
+from tests.support import programs
 
 EXAMPLES = "tfrecord/examples.tfrecord"
 INFLATE = {None: bytes, "GZIP": gzip.decompress, "ZLIB": zlib.decompress}
@@ -194,3 +195,40 @@ def test_a_failed_sync_is_a_write_error(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", fail)
     with RecordWriter(tmp_path / "a") as writer, pytest.raises(WriteError, match="Input/output"):
         writer.flush(durable=True)
+
+
+def test_a_buffered_stream_that_has_failed_is_never_written_again():
+    disk, payloads = SmallDisk(50_500), [bytes([number]) * 1000 for number in range(100)]
+    disk.writable = lambda: True
+    stream = io.BufferedWriter(disk)
+    writer = RecordWriter(stream)
+    for payload in payloads:
+        writer.write(payload)
+    with pytest.raises(WriteError, match="for good"):
+        writer.flush()
+    disk.room = 10**7
+    with pytest.raises(WriteError, match="for good"):
+        writer.close()
+    stream.flush()
+    assert read_until_error(RecordReader(io.BytesIO(disk.data)))[0] == payloads[:49]
+
+
+def test_ctrl_c_makes_the_writer_repeat_no_byte(tmp_path):
+    source = """
+        import itertools, random, signal
+        from asynclog.tfrecord import RecordWriter
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        numbers, rng = itertools.count(), random.Random(0)
+        with RecordWriter(logdir) as writer:
+            for _ in range(300):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-6, 3e-4))
+                    while True:
+                        writer.write(b"%d" % next(numbers))
+                        writer.flush()
+                except KeyboardInterrupt:
+                    pass
+    """
+    programs.run(tmp_path, source, tmp_path / "records")
+    numbers = [*map(int, RecordReader(tmp_path / "records"))]
+    assert numbers and numbers == sorted(set(numbers))

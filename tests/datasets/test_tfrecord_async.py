@@ -11,11 +11,11 @@ import subprocess
 import sys
 
 import aiofiles
+import numpy as np
 import pytest
 
 from asynclog import InvalidValueError, TruncatedDataError, WriteError
 from asynclog._framing.tfrecord import TFRECORD, header
-from asynclog._records.file_sink import FileSink
 from asynclog.tfrecord import AsyncRecordReader, AsyncRecordWriter, RecordReader
 from tests.datasets.support import GOLDEN, allocating_under, names_of, payloads_of, read_until_error
 
@@ -143,14 +143,14 @@ async def test_records_cross_a_socket(compression):
 @pytest.fixture
 def disk(monkeypatch):
     """Files fill up at `disk["room"]` bytes."""
-    state, append = {"room": 30}, FileSink._append
+    state, write = {"room": 30}, os.write
 
-    def limited(sink, file, data):
-        if (room := state["room"] - file.tell()) <= 0:
+    def limited(descriptor, data):
+        if (room := state["room"] - os.fstat(descriptor).st_size) <= 0:
             raise OSError(errno.ENOSPC, "No space left on device")
-        return append(sink, file, data[:room])
+        return write(descriptor, data[:room])
 
-    monkeypatch.setattr(FileSink, "_append", limited)
+    monkeypatch.setattr(os, "write", limited)
     return state
 
 
@@ -187,3 +187,11 @@ asyncio.run(writer.write(b"kept"))
 def test_a_compressed_file_is_finished_at_exit(tmp_path):
     subprocess.run([sys.executable, "-c", UNCLOSED, tmp_path / "unclosed"], check=True)
     assert gzip.decompress((tmp_path / "unclosed").read_bytes()) == TFRECORD.encode(b"kept")
+
+
+@pytest.mark.parametrize("payload", [np.int64(3), np.zeros(3), "text", 3])
+async def test_only_bytes_are_a_record(tmp_path, payload):
+    async with AsyncRecordWriter(tmp_path / "records") as writer:
+        with pytest.raises(InvalidValueError, match="must be bytes"):
+            await writer.write(payload)
+    assert list(RecordReader(tmp_path / "records")) == []

@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 
-from asynclog import AsyncEventWriter, EventWriter
+from asynclog import AsyncEventWriter, AsynclogWarning, EventWriter
 from tests.support import programs
 from tests.support.logs import files_of, steps_of
 
@@ -127,3 +127,55 @@ async def test_a_copy_in_the_same_process_shares_the_file(tmp_path):
         await copy.deepcopy(writer).write_scalar("x", 0, 1.0)
         await writer.write_scalar("x", 1, 1.0)
     assert (list(tmp_path.iterdir()), steps_of(tmp_path)) == ([writer.path], [0, 1])
+
+
+def test_a_forked_child_that_closes_and_writes_again_stays_in_its_own_runs(tmp_path):
+    source = """
+        writer = SummaryWriter(logdir)
+        writer.add_scalar("x", 1.0, 100)
+        if not os.fork():
+            for step in range(2):
+                writer.add_scalar("x", 1.0, step)
+                writer.add_scalars("s", {"a": 1.0}, step)
+                writer.close()
+            os._exit(0)
+        os.wait()
+        writer.add_scalar("x", 1.0, 101)
+        writer.add_scalars("s", {"a": 1.0}, 101)
+    """
+    run = tmp_path / "run"
+    _, errors = programs.run(tmp_path, source, run)
+    (child,) = sub_runs(run / "s_a")
+    assert (steps_of(run), steps_of(run / "s_a")) == ([100, 101], [101])
+    assert (steps_of(run / child.name), steps_of(child)) == ([0, 1], [0, 1])
+    assert "AsynclogWarning" not in errors
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_module_level_writer_gives_each_child_a_run_of_its_own(tmp_path, method):
+    source = f"""
+        import multiprocessing
+        shared = EventWriter(logdir + "/shared")
+        own = EventWriter(logdir + "/" + os.environ.get("RANK", "main"))
+        def work():
+            shared.write_scalar("x", 0, 1)
+            own.write_scalar("x", 7, 1)
+        if __name__ == "__main__":
+            os.environ["RANK"] = "worker"
+            multiprocessing.set_forkserver_preload([])
+            child = multiprocessing.get_context({method!r}).Process(target=work)
+            child.start()
+            child.join()
+            for step in range(3):
+                shared.write_scalar("x", step, 0)
+    """
+    programs.run(tmp_path, source, tmp_path)
+    assert (steps_of(tmp_path / "shared"), steps_of(tmp_path / "worker")) == ([0, 1, 2], [7])
+    assert [steps_of(child) for child in sub_runs(tmp_path / "shared")] == [[0]]
+
+
+def test_another_process_that_starts_writing_the_run_is_warned_of(tmp_path):
+    with EventWriter(tmp_path) as writer:
+        programs.run(tmp_path, 'EventWriter(logdir).write_scalar("x", 5, 1)', tmp_path)
+        with pytest.warns(AsynclogWarning, match="also writes"):
+            writer.write_scalar("x", 0, 1)

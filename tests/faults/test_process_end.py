@@ -169,9 +169,9 @@ def test_an_exit_handler_that_runs_after_ours_may_still_write(tmp_path):
     source = """
         import atexit
         writer = EventWriter(logdir, auto_flush=False, flush_interval=3600)
-        atexit.unregister(sys.modules["asynclog._records.lifecycle"]._at_exit)
+        atexit.unregister(sys.modules["asynclog._writer.handle"].last_exit_hook)
         atexit.register(lambda: [writer.nowait.write_scalar("x", step, 1) for step in range(50)])
-        atexit.register(sys.modules["asynclog._records.lifecycle"]._at_exit)
+        atexit.register(sys.modules["asynclog._writer.handle"].last_exit_hook)
     """
     programs.run(tmp_path, source, tmp_path)
     assert steps_of(tmp_path) == FIFTY

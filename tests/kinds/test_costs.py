@@ -94,7 +94,7 @@ def test_the_cost_covers_the_copy_and_what_it_encodes_to(name):
 
     with traced():
         jobs = [encoder.summary(0, DRAFTS[name], "a").snapshot() for _ in range(5)]
-        cost, with_jobs = sum(job.cost for job in jobs), tracemalloc.get_traced_memory()[0]
+        cost, with_jobs = sum(map(len, jobs)), tracemalloc.get_traced_memory()[0]
         jobs.clear()
         assert 0 < with_jobs - tracemalloc.get_traced_memory()[0] <= cost
 

@@ -58,7 +58,6 @@ for index, call in enumerate(calls):
         folder, imported = f"{logdir}/{index}", []
         with EventWriter(folder) as events, SummaryWriter(folder + "s") as summaries:
             events.write_scalar("first", 0, 1)
-            imported.clear()  # only what the encoders import is of interest here
             eval(call)
         tags = {value.tag for run in (folder, folder + "s") for value in read_values(run)}
         stored = os.path.exists(f"{folder}/00000") or tags != {"first"}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import asynclog
 from asynclog._events.config import EventWriterSettings
-from asynclog._records.config import WriterConfig, WriterSettings
+from asynclog._writer.config import RecordWriterConfig, WriterSettings
 from tests.release.public_api import describe
 from tests.support.environments import ROOT
 
@@ -31,7 +31,7 @@ def test_the_reference_names_everything():
 
 
 def test_the_typed_keywords_are_the_fields_of_the_configs():
-    pairs = (WriterConfig, WriterSettings), (asynclog.EventWriterConfig, EventWriterSettings)
+    pairs = (RecordWriterConfig, WriterSettings), (asynclog.EventWriterConfig, EventWriterSettings)
     for config, keywords in pairs:
         assert {field.name for field in dataclasses.fields(config)} == keywords.__optional_keys__
 

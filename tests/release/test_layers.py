@@ -7,9 +7,11 @@ from tests.support.environments import ROOT
 LAYERS = [
     {"_version", "errors", "proto"},
     {"_warn"},
+    {"_util"},
+    {"_io"},
     {"_framing"},
     {"_summaries"},
-    {"_records"},
+    {"_records", "_writer"},
     {"idx", "recordio", "tfrecord"},
     {"_events"},
     {"_cli", "_compat"},
@@ -32,7 +34,7 @@ def imports():
 
 def test_a_layer_imports_only_those_above_it():
     edges = {(layer, name.split(".")[1]) for layer, name in imports() if name[:9] == "asynclog."}
-    assert ("_events", "_records") in edges
+    assert ("_events", "_writer") in edges
     assert {(a, b) for a, b in edges if a != b and RANK[a] <= RANK[b]} == set()
 
 

@@ -153,5 +153,7 @@ def test_without_fsspec_the_error_names_the_extra(location, tmp_path, monkeypatc
 @pytest.mark.parametrize(("url", "named"), [("gs://b/run", "gcsfs"), ("typo://b/run", "typo")])
 async def test_a_missing_back_end_is_named_at_once(url, named, monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
+    # A real client that an earlier test left registered would look for credentials.
+    monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, "gs", raising=False)
     with pytest.raises(WriteError, match=named):
         await AsyncEventWriter(url).__aenter__()

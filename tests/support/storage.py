@@ -2,10 +2,10 @@
 
 import errno
 import os
+import stat
 import threading
 
 from asynclog._framing.tfrecord import TFRECORD
-from asynclog._records.file_sink import FileSink
 from asynclog.proto import Event
 
 
@@ -44,22 +44,30 @@ class StalledDisk:
         return [event for event in parse(self._data) if event.HasField("summary")]
 
 
+def is_file_of_a_writer(descriptor):
+    """The test runner writes too, but from the main thread or to pipes."""
+    is_ours = threading.current_thread().name.startswith("asynclog-")
+    return is_ours and stat.S_ISREG(os.fstat(descriptor).st_mode)
+
+
 class FaultyDisk:
     """Real files behind a `write` that takes `budget` more bytes, at most `piece` at a time."""
 
     def __init__(self, monkeypatch):
         self.repair()
-        append = FileSink._append
+        write = os.write
 
-        def faulty_append(sink, file, data):
+        def faulty_write(descriptor, data):
+            if not is_file_of_a_writer(descriptor):
+                return write(descriptor, data)
             with self._lock:
                 if self.budget <= 0:
                     raise OSError(self.errno, os.strerror(self.errno))
-                count = append(sink, file, data[: min(self.budget, self.piece)])
+                count = write(descriptor, data[: min(self.budget, self.piece)])
                 self.budget -= count
                 return count
 
-        monkeypatch.setattr(FileSink, "_append", faulty_append)
+        monkeypatch.setattr(os, "write", faulty_write)
 
     _lock = threading.Lock()
 

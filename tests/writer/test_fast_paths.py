@@ -42,7 +42,7 @@ def built(step, *values):
 
 
 def encoded(tag, step, draft):
-    return new_encoder().summary(step, lambda: draft, tag).snapshot().encode()
+    return b"".join(new_encoder().summary(step, lambda: draft, tag).snapshot().encode())
 
 
 @seeded

@@ -25,7 +25,7 @@ from asynclog._framing.urls import (
     open_filesystem,
     redact,
 )
-from asynclog._records.sink import fsync_path
+from asynclog._io.durability import fsync_path
 from asynclog._warn import warn
 from asynclog.errors import AsynclogError, InvalidValueError
 

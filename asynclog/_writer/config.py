@@ -20,9 +20,11 @@ class WriterConfig:
     on_full: Literal["wait", "drop"] = "wait"
     on_error: Literal["raise", "warn"] = "raise"
     close_timeout: float = 30.0
+    inline = False  # each subclass makes it a field, after its own
 
     def __post_init__(self) -> None:
         self._expect_one_of("auto_flush", True, False)
+        self._expect_one_of("inline", True, False)
         self._expect_one_of("on_full", "wait", "drop")
         self._expect_one_of("on_error", "raise", "warn")
         self._expect_positive("flush_interval", "seconds")
@@ -43,8 +45,13 @@ class WriterConfig:
             object.__setattr__(self, name, float(value))
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecordWriterConfig(WriterConfig):
+    inline: bool = False
+
+
 class WriterSettings(TypedDict, total=False):
-    """`WriterConfig` as keyword arguments."""
+    """`RecordWriterConfig` as keyword arguments."""
 
     auto_flush: bool
     flush_interval: float
@@ -53,6 +60,7 @@ class WriterSettings(TypedDict, total=False):
     on_full: Literal["wait", "drop"]
     on_error: Literal["raise", "warn"]
     close_timeout: float
+    inline: bool
 
 
 Config = TypeVar("Config", bound=WriterConfig)

@@ -1,0 +1,250 @@
+"""Event files on a local disk: their first records, their successors, and files beside them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from time import monotonic
+
+from asynclog._events import side_files
+from asynclog._events.config import EventWriterConfig
+from asynclog._events.family import RunFamily
+from asynclog._events.naming import Naming, child_run, other_writer
+from asynclog._framing.tfrecord import TFRECORD
+from asynclog._io.durability import fsync_path, make_directories
+from asynclog._writer.file import AppendFile, BrokenFileError
+from asynclog._writer.records import Chunk
+from asynclog._writer.sink import Sink
+from asynclog.proto import Event, SessionLog, SourceMetadata
+
+# Checking that the file is still there takes at most one part in this many of the time. On a local
+# disk that allows a check for every write; on a network mount, where it is a round trip, fewer.
+_CHECK_SHARE = 5
+_CHECK_SECONDS = 1.0  # the longest gap between two checks, and the most credit that they save up
+
+
+def preamble(purge_step: int | None) -> bytes:
+    """The records that an event file starts with."""
+    now = time.time()
+    source = SourceMetadata(writer="asynclog")
+    events = [Event(wall_time=now, file_version="brain.Event:2", source_metadata=source)]
+    if purge_step is not None:
+        # Twice, because TensorBoard's Python loader ignores the first marker of a run.
+        start = SessionLog(status=SessionLog.START)
+        events += 2 * [Event(wall_time=now, step=int(purge_step), session_log=start)]
+    return TFRECORD.encode_many([event.SerializeToString() for event in events])
+
+
+class EventFileSink(Sink):
+    """A run's directory. Owns its current event file, and the paths that are not yet synced.
+
+    With a `Naming`, each file is finished before the next, whose name sorts after it. With a
+    string, there is one file of that name, which is made again if it is deleted.
+    `on_finished` is told of each file that will not be written again.
+    """
+
+    noun = "event"
+    is_local = True
+
+    def __init__(
+        self,
+        directory: Path,
+        naming: Naming | str,
+        config: EventWriterConfig,
+        family: RunFamily,
+        on_finished: Callable[[AppendFile], None] = lambda _: None,
+    ) -> None:
+        super().__init__()
+        self.directory = directory
+        self._naming = naming
+        self._config = config
+        self._family = family
+        self._on_finished = on_finished
+        self._made_at = time.time()
+        self._max_file_bytes = int(min(config.max_file_bytes or sys.maxsize, sys.maxsize))
+        self._purge_step = config.purge_step
+        self._file: AppendFile | None = None
+        self._path: Path | None = None
+        self._preamble = Chunk()
+        self._unsynced: set[Path] = set()  # finished files and changed directories
+        self._check_at = 0.0
+
+    @property
+    def path(self) -> Path | None:
+        return self._path
+
+    @property
+    def name(self) -> str:
+        fixed_name = self._naming if isinstance(self._naming, str) else ""
+        return str(self._path or self.directory / fixed_name)
+
+    @property
+    def file_size(self) -> int | None:
+        """That of the current file, or None between two files."""
+        return None if self._file is None else self._file.size
+
+    def check(self) -> None:
+        if isinstance(self._naming, str):
+            return self.open()
+        self._unsynced.update(make_directories(self.directory))
+        # A folder needs the same permission as a file, and an object store's mount can remove it.
+        probe = self.directory / f".{os.urandom(8).hex()}.tmp"
+        probe.mkdir()
+        with contextlib.suppress(OSError):
+            probe.rmdir()
+
+    def open(self) -> None:
+        self._append(Chunk())
+
+    def room(self) -> int:
+        if self._file is None and self._config.max_file_bytes:
+            return self._max_file_bytes - len(preamble(self._purge_step))
+        return self._max_file_bytes - (self.file_size or 0)
+
+    def write(self, chunk: Chunk) -> None:
+        if self._file is not None and (now := monotonic()) >= self._check_at:
+            self._leave_if_deleted(self._file)
+            cost = _CHECK_SHARE * (monotonic() - now)
+            credit_from = max(self._check_at, now - _CHECK_SECONDS)
+            self._check_at = min(credit_from + cost, now + _CHECK_SECONDS)
+        try:
+            file = self._append(chunk)
+        except BrokenFileError as error:
+            self._leave_broken_file(error)
+            file = self._append(chunk)
+        if file.size >= self._max_file_bytes:
+            self.finish_file()
+        elif not self._family.may_keep_open(self):
+            self._release_with_warning(file)
+
+    def discard(self, chunk: Chunk) -> bool:
+        if (file := self._file) is None or not file.is_regular:
+            return False
+        file.truncate(file.size - chunk.position)
+        if isinstance(self._naming, Naming):  # a live TensorBoard has read the part that is gone
+            self.finish_file()
+        return True
+
+    def lend(self) -> AppendFile | None:
+        return self._file if self._preamble.position == self._preamble.size else None
+
+    def finish_file(self) -> None:
+        """The next write starts a new file."""
+        file, self._file = self._file, None
+        if file is not None:
+            self._unsynced.add(file.path)
+            self._release_with_warning(file)
+            self._on_finished(file)
+
+    def read_file(self, name: str) -> bytes | None:
+        try:
+            return (self.directory / name).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def write_files(self, files: Mapping[str, bytes], *, is_retry: bool) -> None:
+        def note_progress() -> None:
+            if not is_retry:
+                self.status.progress_at = monotonic()
+
+        self._unsynced.update(side_files.write_all(self.directory, files, note_progress))
+
+    def is_usable(self) -> bool:
+        return side_files.has_room(self.directory)
+
+    def sync(self) -> None:
+        if self._file is not None:
+            self._file.sync()
+        for path in list(self._unsynced):
+            fsync_path(path)
+            self._unsynced.remove(path)
+
+    def forget_unsynced(self) -> None:
+        self._unsynced.clear()
+
+    def release(self) -> None:
+        if self._file is not None and self._file.is_regular:
+            self._file.release()
+
+    def close(self) -> None:
+        self._family.note_closed(self)
+        if self._file is not None:
+            if self._check_at > monotonic():  # the last writes were not checked
+                self._leave_if_deleted(self._file, "its last events went with it")
+            if self._file is not None:
+                self._file.release()
+
+    def for_child(self) -> Sink | None:
+        self._family.note_closed(self)
+        if self._file is not None:
+            self._file.drop()
+        if isinstance(self._naming, str):
+            return None
+        directory = Path(child_run(str(self.directory)))
+        return EventFileSink(directory, self._naming, self._config, self._family)
+
+    def _append(self, chunk: Chunk) -> AppendFile:
+        file = self._file
+        if file is None:
+            file = self._file = self._create()
+            self._path = file.path
+            # In a later file, the marker would purge this writer's own points.
+            self._preamble, self._purge_step = Chunk(preamble(self._purge_step)), None
+            chunk.rewind()
+        if self._preamble.position < self._preamble.size:
+            file.write(self._preamble)
+        file.write(chunk)
+        return file
+
+    def _create(self) -> AppendFile:
+        self._unsynced.update(make_directories(self.directory))
+        if isinstance(self._naming, str):
+            return AppendFile(self.directory / self._naming, "a", self.status)
+        # Listing for every file would make a long run's cost quadratic.
+        earlier = [self._path.name] if self._path else os.listdir(self.directory)
+        if self._path is None and (process := other_writer(earlier, since=self._made_at)):
+            self.status.warnings.add(
+                "shared",
+                f"process {process} also writes to {self.directory}, and TensorBoard lets two "
+                "writers of one run erase each other's points; give each its own directory",
+            )
+        while True:
+            name = self._naming.next_name(earlier)
+            try:
+                return AppendFile(self.directory / name, "x", self.status)
+            except FileExistsError:  # another writer was quicker
+                earlier = [name]
+
+    def _leave_if_deleted(
+        self, file: AppendFile, consequence: str = "the log goes on in a new file"
+    ) -> None:
+        if not file.is_in_place():
+            message = f"{file.path} was deleted or moved while in use; {consequence}"
+            self.status.warnings.add(("deleted", file.path), message)
+            file.drop()
+            self._file = None
+
+    def _leave_broken_file(self, error: BrokenFileError) -> None:
+        """Go on in a new file where there can be one. Otherwise the next write reopens this one."""
+        if (file := self._file) is None:
+            raise error
+        self._leave_if_deleted(file)
+        # A file that has taken no event yet would only be followed by another like it.
+        is_used = file.size > self._preamble.size or file.was_synced
+        if self._file is not None and isinstance(self._naming, Naming) and is_used:
+            if not file.was_synced:
+                message = f"{file.path} went bad ({error}); the log goes on in a new file"
+                self.status.warnings.add("broken", message)
+            self.finish_file()
+
+    def _release_with_warning(self, file: AppendFile) -> None:
+        try:
+            file.release()
+        except OSError as error:  # what it had taken cannot be written again
+            self.status.errors.add()
+            message = f"closing {file.path} failed, so its last events may be missing: {error}"
+            self.status.warnings.add(("close", error.errno), message)

@@ -1,0 +1,1 @@
+"""Blocking I/O on the calling thread."""

@@ -1,0 +1,46 @@
+"""Warnings that are found on any thread and emitted on the caller's."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Hashable
+
+from asynclog._warn import warn
+from asynclog.errors import AsynclogWarning
+
+# Bounds the memory of a program that earns a warning for each of endless tags.
+_MAX_CAUSES = 10_000
+
+
+class PendingWarnings:
+    """Owns the messages that are not yet emitted, and the causes seen so far. Takes no lock."""
+
+    def __init__(self) -> None:
+        self.pending: deque[str] = deque()
+        self._causes: set[Hashable] = set()
+
+    def add(self, cause: Hashable, message: str) -> None:
+        """Keep `message` for the next `emit`, unless this cause has come up before."""
+        if cause in self._causes or len(self._causes) >= _MAX_CAUSES:
+            return
+        self._causes.add(cause)
+        self.pending.append(message)
+        if len(self._causes) == _MAX_CAUSES:
+            self.pending.append(f"this writer has warned {_MAX_CAUSES:,} times and now stops")
+
+    def emit(self) -> None:
+        while self.pending:
+            try:
+                message = self.pending.popleft()
+            except IndexError:  # another thread was quicker
+                return
+            warn(message)
+
+    def emit_without_raising(self) -> None:
+        """Print the warnings that a filter has turned into errors."""
+        while self.pending:
+            try:
+                self.emit()
+            except AsynclogWarning as warning:
+                print(f"AsynclogWarning: {warning}", file=sys.stderr)
