@@ -3,12 +3,13 @@ PYTHON ?= python3
 # The environments of mxnet and protoc have no wheels for newer Pythons.
 PYTHON_3_11 ?= python3.11
 PYTHON_3_10 ?= python3.10
-BENCHMARKS ?= writing stall soak reading datasets server
+PYTHON_3_14 ?= python3.14
+BENCHMARKS ?= writing busy stall soak reading datasets server
 
 env = $(foreach name,$(1),.venvs/$(name)/.ready)
 python = .venvs/$(1)/bin/python
 
-.PHONY: demo test test-all test-oldest lint bench protos
+.PHONY: demo test test-all test-oldest test-newest lint bench protos
 
 # DEMO_FLAGS=--unattended checks that TensorBoard shows the run, then exits.
 demo: $(call env,dev)
@@ -22,6 +23,9 @@ test-all: test $(call env,peers tensorflow mxnet s3)
 
 test-oldest: $(call env,dev oldest)
 	$(call python,oldest) -m pytest -q -n 3 --dist loadfile --ignore tests/peers
+
+test-newest: $(call env,dev newest)
+	$(call python,newest) -m pytest -q -n 3 --dist loadfile --ignore tests/peers
 
 lint: $(call env,lint)
 	$(call python,lint) -m ruff check
@@ -39,6 +43,7 @@ protos: $(call env,protos)
 interpreter = $(PYTHON)
 $(call env,mxnet protos): interpreter = $(PYTHON_3_11)
 $(call env,oldest): interpreter = $(PYTHON_3_10)
+$(call env,newest): interpreter = $(PYTHON_3_14)
 
 .venvs/%/.ready: requirements/%.txt requirements/pytest.txt pyproject.toml
 	$(interpreter) -m venv .venvs/$*

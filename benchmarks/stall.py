@@ -47,12 +47,15 @@ def stall_on(pipe: Path) -> Iterator[int]:
     recovery.join()
 
 
-async def ours(logdir: Path, **settings: bool | int) -> None:
+async def ours(logdir: Path, tasks: int = 1, **settings: bool | int) -> None:
+    async def log(tag: str) -> None:
+        for step in range(STEPS // tasks):
+            await writer.write_scalar(tag, step, 0.25)
+            await asyncio.sleep(0.001)
+
     with stall_on(logdir / "pipe"):
         async with await asynclog.AsyncEventWriter.create(logdir / "pipe", **settings) as writer:
-            for step in range(STEPS):
-                await writer.write_scalar("loss", step, 0.25)
-                await asyncio.sleep(0.001)
+            await asyncio.gather(*(log(f"loss_{task}") for task in range(tasks)))
     assert writer.stats().written == STEPS
 
 
@@ -76,6 +79,7 @@ async def theirs(logdir: Path, name: str) -> None:
 async def main() -> None:
     contenders = {
         "asynclog, `auto_flush`": ours,
+        "asynclog, `auto_flush`, 200 tasks": lambda logdir: ours(logdir, 200),
         "asynclog, buffered": lambda logdir: ours(logdir, auto_flush=False),
         "asynclog, buffered, queue full": lambda logdir: ours(
             logdir, auto_flush=False, max_pending_bytes=10_000

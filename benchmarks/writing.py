@@ -1,6 +1,6 @@
 """Our writers beside PyTorch's and tensorboardX's, from the constructor to the end of `close`.
 
-Pass words to run only the rows whose names hold one of them.
+Pass words to time only the rows whose names hold one of them.
 """
 
 from __future__ import annotations
@@ -26,11 +26,12 @@ import asynclog
 from benchmarks.loop_lag import lag_during
 from benchmarks.report import duration, print_table
 
-ROUNDS = 7
+ROUNDS = int(os.environ.get("ROUNDS", 7))
 PEERS = {
     "PyTorch": torch.utils.tensorboard.SummaryWriter,
     "tensorboardX": tensorboardX.SummaryWriter,
 }
+FLUSHED = "PyTorch with `flush()`"  # which promises as much as `auto_flush`
 
 
 def photo(rng: np.random.Generator) -> np.ndarray:
@@ -63,6 +64,7 @@ class Work:
     values_per_call: int = 1
     source: np.ndarray | None = None
     drop_in: bool = False
+    inline: bool = False
 
 
 def write_scalar(writer: Any, tag: str, step: int) -> Any:
@@ -92,6 +94,7 @@ def histogram_work(values: np.ndarray, calls: int) -> Work:
 WORKS = [
     Work("scalar, buffered", write_scalar, add_scalar, 200_000, 4_000),
     Work("scalar, `auto_flush`, one task", write_scalar, add_scalar, 5_000, 4_000, True),
+    Work("scalar, `inline`, one task", write_scalar, add_scalar, 50_000, 4_000, True, inline=True),
     Work("scalar, `auto_flush`, 100 tasks", write_scalar, add_scalar, 40_000, 4_000, True, 100),
     Work(
         "50 metrics a step, `auto_flush`",
@@ -130,23 +133,33 @@ async def run_ours(work: Work, logdir: str) -> None:
         for step in range(work.our_calls // work.tasks):
             await call(writer, tag, step)
 
-    async with asynclog.AsyncEventWriter(logdir, auto_flush=work.auto_flush) as writer:
+    settings = {"auto_flush": work.auto_flush, "inline": work.inline}
+    async with asynclog.AsyncEventWriter(logdir, **settings) as writer:
         await asyncio.gather(*(task(f"train/loss_{index}") for index in range(work.tasks)))
 
 
 async def run_sync(
-    make: Callable[[str], Any], work: Work, logdir: str, calls: int, give_way: bool
+    make: Callable[[str], Any],
+    work: Work,
+    logdir: str,
+    calls: int,
+    give_way: bool,
+    flush: bool = False,
 ) -> None:
     """A sync writer never gives way by itself. For a fair lag, its caller does after each call."""
     writer, call = make(logdir), work.theirs
     for step in range(calls):
         call(writer, "train/loss_0", step)
+        if flush:
+            writer.flush()
         if give_way:
             await asyncio.sleep(0)
     writer.close()
 
 
 def run(name: str, work: Work, logdir: str, give_way: bool = False) -> Awaitable[None]:
+    if name == FLUSHED:
+        return run_sync(PEERS["PyTorch"], work, logdir, work.their_calls, give_way, flush=True)
     if name in PEERS:
         return run_sync(PEERS[name], work, logdir, work.their_calls, give_way)
     if work.drop_in:
@@ -156,7 +169,7 @@ def run(name: str, work: Work, logdir: str, give_way: bool = False) -> Awaitable
 
 async def measure(name: str, work: Work) -> tuple[float, float]:
     """Seconds and bytes for each call."""
-    calls = work.their_calls if name in PEERS else work.our_calls
+    calls = work.our_calls if name == "asynclog" else work.their_calls
     with tempfile.TemporaryDirectory() as logdir:
         start = time.perf_counter()
         await run(name, work, logdir)
@@ -168,14 +181,20 @@ async def measure(name: str, work: Work) -> tuple[float, float]:
 
 
 async def speed_row(work: Work) -> list[str]:
-    names = ["asynclog", *PEERS]
-    rounds = [[await measure(name, work) for name in names] for _ in range(1 + ROUNDS)][1:]
-    (ours, *peers), (our_size, *peer_sizes) = np.median(rounds, axis=0).T
+    names = ["asynclog", *PEERS, *[FLUSHED] * work.auto_flush]
+    rounds = np.array(
+        [[await measure(name, work) for name in names] for _ in range(1 + ROUNDS)][1:]
+    )
+    our_size, *peer_sizes = rounds[0, :, 1]
+    return [work.name, *compared(rounds[..., 0]), f"{our_size / min(peer_sizes):.2f}"]
+
+
+def compared(seconds: np.ndarray) -> list[str]:
+    """The median times and the speed-up, from one row a round: ours, the peers, `FLUSHED`."""
+    times = [*map(duration, np.median(seconds, axis=0)), ""][: len(PEERS) + 2]
     # Within a round the contenders share the machine's mood, so the ratio is taken there.
-    faster = 1 + int(np.argmin(peers))
-    speed_up = statistics.median(times[faster][0] / times[0][0] for times in rounds)
-    ratios = [f"{speed_up:.1f}x", f"{our_size / min(peer_sizes):.2f}"]
-    return [work.name, *map(duration, (ours, *peers)), *ratios]
+    faster = 1 + int(np.argmin(np.median(seconds[:, 1 : 1 + len(PEERS)], axis=0)))
+    return [*times, f"{np.median(seconds[:, faster] / seconds[:, 0]):.3g}x"]
 
 
 async def lag_row(work: Work) -> list[str]:
@@ -219,9 +238,11 @@ async def main(words: list[str]) -> None:
     gc.freeze()  # or every full collection would walk all of torch, for every contender
     print_table(
         "Time for each call",
-        ["Work", "asynclog", *PEERS, "Speed-up", "File size ratio"],
+        ["Work", "asynclog", *PEERS, FLUSHED, "Speed-up", "File size ratio"],
         [await speed_row(work) for work in works],
     )
+    if words:
+        return
     print_table(
         "Event-loop lag, p99 / maximum",
         ["Work", "asynclog", *PEERS],
@@ -232,9 +253,8 @@ async def main(words: list[str]) -> None:
         ["Work", "The call", "A copy of its input"],
         [await call_row(work) for work in works if work.source is not None],
     )
-    if not words:
-        modules = ["asynclog", "asyncio", "tensorboardX", "torch.utils.tensorboard"]
-        print_table("Import, after NumPy", ["Module", "Time"], [*map(import_row, modules)])
+    modules = ["asynclog", "asyncio", "tensorboardX", "torch.utils.tensorboard"]
+    print_table("Import, after NumPy", ["Module", "Time"], [*map(import_row, modules)])
 
 
 if __name__ == "__main__":
