@@ -7,6 +7,7 @@ from asynclog._events.async_writer import AsyncEventWriter
 from asynclog._events.config import EventWriterConfig
 from asynclog._events.meta import EventMeta
 from asynclog._events.sync_writer import EventWriter, NoWaitWriter
+from asynclog._util.pickles import publish as _publish
 from asynclog._version import __version__
 from asynclog._writer.core import WriterStats
 from asynclog.errors import (
@@ -50,6 +51,8 @@ __all__ = [
     "read_values",
 ]
 
+_publish(__name__, *map(globals().get, __all__))
+
 # A program that only writes does not pay for importing the rest.
 if TYPE_CHECKING:
     from asynclog import idx, recordio, tfrecord  # noqa: F401
@@ -77,6 +80,7 @@ else:
             raise AttributeError(f"module 'asynclog' has no attribute {name!r}")
         home = importlib.import_module(f"asynclog.{_HOMES.get(name, '_events.reading')}")
         globals()[name] = getattr(home, name)
+        _publish(__name__, globals()[name])
         return globals()[name]
 
     def __dir__() -> list[str]:

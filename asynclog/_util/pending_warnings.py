@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Hashable
+from typing import Any
 
 from asynclog._warn import warn
 from asynclog.errors import AsynclogWarning
@@ -19,6 +20,10 @@ class PendingWarnings:
     def __init__(self) -> None:
         self.pending: deque[str] = deque()
         self._causes: set[Hashable] = set()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickled `SummaryWriter` brings the causes along. The messages were the sender's to emit.
+        self.pending, self._causes = deque(), state["_causes"]
 
     def add(self, cause: Hashable, message: str) -> None:
         """Keep `message` for the next `emit`, unless this cause has come up before."""

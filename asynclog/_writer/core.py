@@ -174,7 +174,7 @@ class Core:
         self.remind_worker()
 
     def remind_worker(self) -> None:
-        if self.loss is None:
+        if self.state is not State.CLOSED:
             self._call_worker(0.0)
 
     def close(self, reason: str, *, is_unused: bool) -> Ticket:

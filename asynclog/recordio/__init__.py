@@ -3,6 +3,7 @@
 Replace `from mxnet import recordio` with `from asynclog import recordio`.
 """
 
+from asynclog._util.pickles import publish as _publish
 from asynclog.recordio._builder import RecBuilder
 from asynclog.recordio._dataset import ImageRecordDataset
 from asynclog.recordio._files import MXIndexedRecordIO, MXRecordIO
@@ -22,3 +23,5 @@ __all__ = [
     "unpack",
     "unpack_img",
 ]
+
+_publish(__name__, *map(globals().get, __all__))

@@ -1,5 +1,6 @@
 """TFRecord datasets, without TensorFlow."""
 
+from asynclog._util.pickles import publish as _publish
 from asynclog.tfrecord._examples import (
     decode_example,
     decode_sequence_example,
@@ -22,3 +23,5 @@ __all__ = [
     "encode_example",
     "encode_sequence_example",
 ]
+
+_publish(__name__, *map(globals().get, __all__))

@@ -200,7 +200,7 @@ def test_a_failed_sync_is_a_write_error(tmp_path, monkeypatch):
 def test_a_buffered_stream_that_has_failed_is_never_written_again():
     disk, payloads = SmallDisk(50_500), [bytes([number]) * 1000 for number in range(100)]
     disk.writable = lambda: True
-    stream = io.BufferedWriter(disk)
+    stream = io.BufferedWriter(disk, 8192)
     writer = RecordWriter(stream)
     for payload in payloads:
         writer.write(payload)

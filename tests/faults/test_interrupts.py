@@ -16,8 +16,11 @@ def test_a_caught_ctrl_c_at_random_moments_leaves_the_writer_usable(tmp_path, fa
     source = f"""
         import itertools, json, random, signal
         armed, rng = False, random.Random(0)
-        def interrupt(*_):
+        def interrupt(_, frame):
             global armed
+            # asyncio's own code cannot take an interrupt at every point, and is not under test.
+            if "asyncio" in frame.f_code.co_filename:
+                return signal.setitimer(signal.ITIMER_REAL, 1e-5)
             armed = False
             raise KeyboardInterrupt
         signal.signal(signal.SIGALRM, interrupt)

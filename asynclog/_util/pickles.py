@@ -1,0 +1,54 @@
+"""The names under which classes are pickled. Users keep pickles in their checkpoints.
+
+A public class is pickled under its public module, so its code is free to move. The private
+classes and the attribute names inside a pickle are not: tests/release holds them.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import typing
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+# What pickles of release 1.0 name, and where that is now.
+_MOVED = {
+    "_records.notices:Notices": "_util.pending_warnings:PendingWarnings",
+    "_records.queue:WriterStats": "_writer.core:WriterStats",
+}
+
+
+def publish(module: str, *members: object) -> None:
+    """Make `module` the home of these classes, for pickles, `help` and messages."""
+    for member in members:
+        if isinstance(member, type) and "._" in member.__module__:
+            # Annotations are looked up in a class's module, so resolve them while that works.
+            if member.__dict__.get("__annotations__"):
+                member.__annotations__ = typing.get_type_hints(member)
+            member.__module__ = module
+
+
+class _FormerModules:
+    """An import hook for the modules of `_MOVED`. It is asked only when no real one is found."""
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        starts = (f"{name}.", f"{name}:")
+        if name.startswith("asynclog.") and any(
+            f"asynclog.{old}".startswith(starts) for old in _MOVED
+        ):
+            return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        return None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        pass
+
+    def exec_module(self, module: ModuleType) -> None:
+        for old, new in _MOVED.items():
+            (old_module, old_name), (new_module, new_name) = old.split(":"), new.split(":")
+            if module.__name__ == f"asynclog.{old_module}":
+                home = importlib.import_module(f"asynclog.{new_module}")
+                setattr(module, old_name, getattr(home, new_name))
+
+
+sys.meta_path.append(_FormerModules())
