@@ -57,8 +57,8 @@ _publish(__name__, *map(globals().get, __all__))
 if TYPE_CHECKING:
     from asynclog import idx, recordio, tfrecord  # noqa: F401
     from asynclog._compat.summary_writer import SummaryWriter
-    from asynclog._events.aggregator import Aggregator
-    from asynclog._events.reading import (
+    from asynclog._metrics.aggregator import Aggregator
+    from asynclog._reading import (
         LoggedAudio,
         LoggedHistogram,
         LoggedImage,
@@ -71,14 +71,14 @@ if TYPE_CHECKING:
         read_values,
     )
 else:
-    _HOMES = {"Aggregator": "_events.aggregator", "SummaryWriter": "_compat.summary_writer"}
+    _HOMES = {"Aggregator": "_metrics.aggregator", "SummaryWriter": "_compat.summary_writer"}
 
     def __getattr__(name: str) -> object:
         if name in ("idx", "recordio", "tfrecord"):
             return importlib.import_module(f"asynclog.{name}")
         if name not in __all__:
             raise AttributeError(f"module 'asynclog' has no attribute {name!r}")
-        home = importlib.import_module(f"asynclog.{_HOMES.get(name, '_events.reading')}")
+        home = importlib.import_module(f"asynclog.{_HOMES.get(name, '_reading')}")
         globals()[name] = getattr(home, name)
         _publish(__name__, globals()[name])
         return globals()[name]

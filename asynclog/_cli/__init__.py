@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Sequence
 
 from asynclog._cli.arguments import build_parser
-from asynclog._cli.terminal import complain
+from asynclog._tools.terminal import complain
 from asynclog.errors import AsynclogError, AsynclogWarning, InvalidValueError
 
 _FAILED, _WRONG_CALL = 1, 2

@@ -10,17 +10,17 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from asynclog._cli.formats import Format, classify
-from asynclog._cli.outputs import new_files, new_folder
-from asynclog._cli.record_index import RecordIOIndex, TFRecordIndex
-from asynclog._cli.terminal import counted, progress, say
-from asynclog._cli.verifying import Findings, verify
-from asynclog._events.reading.scanning import Inflater, Progress
-from asynclog._events.reading.storage import EVENT_FILE_MARK, Storage, StoredFile, open_storage
-from asynclog._framing.compression import Compressor
-from asynclog._framing.signatures import Compression
-from asynclog._framing.sources import CHUNK_BYTES
-from asynclog._framing.tfrecord_scan import Damage
+from asynclog._formats.compression import Compressor
+from asynclog._formats.signatures import Compression
+from asynclog._formats.tfrecord_scan import Damage
+from asynclog._io.sources import CHUNK_BYTES
+from asynclog._io.storage import EVENT_FILE_MARK, Storage, StoredFile, open_storage
+from asynclog._reading.scanning import Inflater, Progress
+from asynclog._tools.formats import Format, classify
+from asynclog._tools.outputs import new_files, new_folder
+from asynclog._tools.record_index import RecordIOIndex, TFRecordIndex
+from asynclog._tools.terminal import counted, progress, say
+from asynclog._tools.verifying import Findings, verify
 from asynclog.errors import InvalidValueError, TruncatedDataError
 
 _LOADABLE_NAME = "events.out.tfevents.0.repaired"

@@ -12,23 +12,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from asynclog._cli import tables
-from asynclog._cli.formats import log_files
-from asynclog._cli.media import MEDIA_KINDS, write_media
-from asynclog._cli.outputs import new_files, new_folder
-from asynclog._cli.terminal import complain, counted, progress
-from asynclog._events.reading.scalars import read_runs
-from asynclog._events.reading.scanning import OnDamage
-from asynclog._events.reading.selection import Selection
-from asynclog._events.reading.storage import (
+from asynclog._io.atomic import replacing
+from asynclog._io.storage import (
     EVENT_FILE_MARK,
     RemoteStorage,
     Storage,
     StoredFile,
     open_storage,
 )
-from asynclog._events.reading.streams import stream_values
-from asynclog._framing.atomic import replacing
+from asynclog._reading.scalars import read_runs
+from asynclog._reading.scanning import OnDamage
+from asynclog._reading.selection import Selection
+from asynclog._reading.streams import stream_values
+from asynclog._tools import tables
+from asynclog._tools.formats import log_files
+from asynclog._tools.media import MEDIA_KINDS, write_media
+from asynclog._tools.outputs import new_files, new_folder
+from asynclog._tools.terminal import complain, counted, progress
 from asynclog.errors import CorruptDataError, InvalidValueError
 
 _JSONL_SUFFIXES = (".jsonl", ".ndjson", ".json")

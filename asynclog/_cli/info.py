@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 from argparse import Namespace
 
-from asynclog._cli.formats import classify
-from asynclog._cli.info_dataset import print_dataset, survey_dataset
-from asynclog._cli.info_log import print_log, survey_log
-from asynclog._cli.terminal import progress
-from asynclog._events.reading.selection import Selection
-from asynclog._events.reading.storage import open_storage
+from asynclog._io.storage import open_storage
+from asynclog._reading.selection import Selection
+from asynclog._tools.formats import classify
+from asynclog._tools.info_dataset import print_dataset, survey_dataset
+from asynclog._tools.info_log import print_log, survey_log
+from asynclog._tools.terminal import progress
 
 
 def run(options: Namespace) -> int:

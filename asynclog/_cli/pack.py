@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from asynclog._cli.image_list import ListedImage, from_class_folders, from_list, locate
-from asynclog._cli.outputs import new_files, new_folder
-from asynclog._cli.terminal import complain, counted, printable, progress, say
-from asynclog._events.reading.storage import Storage, open_storage
+from asynclog._io.storage import Storage, open_storage
+from asynclog._tools.image_list import ListedImage, from_class_folders, from_list, locate
+from asynclog._tools.outputs import new_files, new_folder
+from asynclog._tools.terminal import complain, counted, printable, progress, say
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.recordio import IRHeader, MXIndexedRecordIO, pack
 from asynclog.recordio._decoding import decode_gray

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from asynclog._cli.terminal import complain, counted, say
-from asynclog._events.reading.decoding import RunDecoder
-from asynclog._events.reading.live import POLL_INTERVAL, Follower
-from asynclog._events.reading.points import PointDecoder
-from asynclog._events.reading.selection import Selection
-from asynclog._events.reading.storage import event_files, open_storage
-from asynclog._events.reading.values import LoggedHistogram, LoggedValue
-from asynclog._framing.tfrecord_scan import Damage, Frames
+from asynclog._formats.tfrecord_scan import Damage, Frames
+from asynclog._io.storage import event_files, open_storage
+from asynclog._reading.decoding import RunDecoder
+from asynclog._reading.live import POLL_INTERVAL, Follower
+from asynclog._reading.points import PointDecoder
+from asynclog._reading.selection import Selection
+from asynclog._reading.values import LoggedHistogram, LoggedValue
+from asynclog._tools.terminal import complain, counted, say
 
 _MAX_SHOWN_CHARACTERS = 100
 

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from asynclog._summaries import batches, layout, pixels
-from asynclog._summaries.arrays import Array, as_real_array
+from asynclog._summaries import layout
 from asynclog._summaries.draft import check_tag, invalid, show
-from asynclog._summaries.folder_names import folder_name
+from asynclog._summaries.inputs import batches, pixels
+from asynclog._summaries.inputs.arrays import Array, as_real_array
+from asynclog._util.folder_names import folder_name
 from asynclog.errors import InvalidValueError
 from asynclog.proto import HistogramProto
 

@@ -18,15 +18,15 @@ from asynclog._events.family import RunFamily
 from asynclog._events.log import EventLog
 from asynclog._events.meta import MIN_STEP, Step, as_seconds, as_step, resolve
 from asynclog._events.naming import Naming
-from asynclog._events.reading import read_values
-from asynclog._events.reading.scalars import read_runs
-from asynclog._events.reading.selection import Selection
-from asynclog._events.reading.storage import event_files, open_storage
 from asynclog._events.sync_writer import EventWriter
-from asynclog._framing.urls import is_url
+from asynclog._io.storage import event_files, open_storage
+from asynclog._io.urls import is_url
+from asynclog._reading import read_values
+from asynclog._reading.scalars import read_runs
+from asynclog._reading.selection import Selection
 from asynclog._summaries import scalar
 from asynclog._summaries.draft import Draft, explain, show
-from asynclog._summaries.messages import as_message
+from asynclog._summaries.inputs.messages import as_message
 from asynclog._util.forks import reset_after_fork
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog.errors import AsynclogError, AsynclogWarning, InvalidValueError, WriterClosedError

@@ -19,20 +19,13 @@ from asynclog._events.config import EventWriterConfig
 from asynclog._events.meta import Step
 from asynclog._events.naming import Naming
 from asynclog._events.sync_writer import EventWriter
-from asynclog._framing import urls
-from asynclog._framing.urls import Location
-from asynclog._summaries import (
-    binned_histogram,
-    hparams,
-    montage,
-    pixels,
-    pr_curve,
-    scalar_forms,
-    video,
-)
-from asynclog._summaries.arrays import as_real_array
+from asynclog._io import urls
+from asynclog._io.urls import Location
+from asynclog._summaries import binned_histogram, hparams, montage, pr_curve, scalar_forms, video
 from asynclog._summaries.draft import Draft, check_tag, invalid, show
-from asynclog._warn import warn
+from asynclog._summaries.inputs import pixels
+from asynclog._summaries.inputs.arrays import as_real_array
+from asynclog._util.warn import warn
 from asynclog.errors import AsynclogWarning, QueueFullError, WriteError
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""Event files: their writers, readers and names."""
+"""The event writers, their settings and their files."""

@@ -14,7 +14,7 @@ from asynclog._events.meta import Step
 from asynclog._events.methods import WriteMethods
 from asynclog._events.naming import Naming
 from asynclog._events.sync_writer import NoWaitWriter
-from asynclog._framing.urls import Location
+from asynclog._io.urls import Location
 from asynclog._writer.async_writer import AsyncWriter
 from asynclog._writer.config import combine
 from asynclog._writer.records import Record

@@ -10,11 +10,12 @@ from typing import Any, cast
 from asynclog._events.meta import resolve
 from asynclog._events.side_files import FolderSink, SideFiles
 from asynclog._events.tags import MAX_REMEMBERED, TagState, TagTable
-from asynclog._framing.codec import check_payload_size
-from asynclog._framing.tfrecord import TFRECORD
-from asynclog._summaries import audio, histogram, hparams, image, scalar, wire
+from asynclog._formats import wire
+from asynclog._formats.codec import check_payload_size
+from asynclog._formats.tfrecord import TFRECORD
+from asynclog._summaries import audio, histogram, hparams, image, scalar
 from asynclog._summaries.draft import Draft, Note, SaveFiles, check_tag, explain, invalid, show
-from asynclog._summaries.messages import as_message
+from asynclog._summaries.inputs.messages import as_message
 from asynclog._summaries.scalar import PLAIN_NUMBERS, Template
 from asynclog._writer.records import DeferredRecord, Parts, Record, WriteSideFiles
 from asynclog._writer.sink import Sink

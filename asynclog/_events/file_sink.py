@@ -14,7 +14,7 @@ from asynclog._events import side_files
 from asynclog._events.config import EventWriterConfig
 from asynclog._events.family import RunFamily
 from asynclog._events.naming import Naming, child_run, other_writer
-from asynclog._framing.tfrecord import TFRECORD
+from asynclog._formats.tfrecord import TFRECORD
 from asynclog._io.durability import fsync_path, make_directories
 from asynclog._writer.file import AppendFile, BrokenFileError
 from asynclog._writer.records import Chunk

@@ -14,8 +14,8 @@ from asynclog._events.encoder import EventEncoder
 from asynclog._events.family import RunFamily
 from asynclog._events.file_sink import EventFileSink, preamble
 from asynclog._events.naming import Naming, child_run, claim_run
-from asynclog._framing import urls
-from asynclog._framing.urls import Location
+from asynclog._io import urls
+from asynclog._io.urls import Location
 from asynclog._summaries.draft import Note, show
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog._writer.handle import Handle
@@ -63,7 +63,7 @@ class EventLog(Handle):
         is_in_child = is_in_child or (family is None and not claim_run(location))
         target, family = child_run(location) if is_in_child else location, family or RunFamily()
         if urls.is_url(location):
-            from asynclog._events.spool_sink import SpoolSink
+            from asynclog._remote.spool_sink import SpoolSink
 
             log = cls(SpoolSink(target, naming, config, family), config, family)
         else:

@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Iterable
 
-from asynclog._framing import urls
+from asynclog._io import urls
 from asynclog.errors import InvalidValueError
 
 _MILLION = 10**6

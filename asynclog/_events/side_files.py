@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Protocol
 
-from asynclog._framing.atomic import replacing
+from asynclog._io.atomic import replacing
 from asynclog._summaries.draft import SaveFiles
 from asynclog._writer.records import SLICE_BYTES
 

@@ -13,7 +13,7 @@ from asynclog._events.log import EventLog
 from asynclog._events.meta import Step
 from asynclog._events.methods import WriteMethods
 from asynclog._events.naming import Naming
-from asynclog._framing.urls import Location
+from asynclog._io.urls import Location
 from asynclog._writer.config import combine
 from asynclog._writer.core import WriterStats
 from asynclog._writer.records import Record

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from asynclog._summaries import wire
-from asynclog._summaries.arrays import Array, as_real_array
+from asynclog._formats import wire
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
+from asynclog._summaries.inputs.arrays import Array, as_real_array
 from asynclog.proto import Summary
 
 KIND = "audio"

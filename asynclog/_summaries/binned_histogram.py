@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from asynclog._summaries import histogram, wire
-from asynclog._summaries.arrays import Array, as_real_array
+from asynclog._formats import wire
+from asynclog._summaries import histogram
 from asynclog._summaries.draft import Draft, Note, check_tag, invalid, show
+from asynclog._summaries.inputs.arrays import Array, as_real_array
 from asynclog.proto import HistogramProto, Summary
 
 MAX_BINS = 1_000_000

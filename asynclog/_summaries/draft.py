@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from asynclog._summaries.wire import Parts
+from asynclog._formats.wire import Parts
 from asynclog.errors import InvalidValueError
 
 MAX_TAG_BYTES = 2**16

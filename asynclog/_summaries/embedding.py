@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 from google.protobuf import text_format
 
-from asynclog._framing.deflate import zlib
-from asynclog._summaries import batches, cells, pixels, png
-from asynclog._summaries.arrays import Array, as_real_array
+from asynclog._formats import png
+from asynclog._formats.deflate import zlib
 from asynclog._summaries.draft import (
     Draft,
     Note,
@@ -25,7 +24,9 @@ from asynclog._summaries.draft import (
     check_tag,
     invalid,
 )
-from asynclog._summaries.folder_names import folder_name
+from asynclog._summaries.inputs import batches, cells, pixels
+from asynclog._summaries.inputs.arrays import Array, as_real_array
+from asynclog._util.folder_names import folder_name
 from asynclog.proto.plugins_pb2 import ProjectorConfig
 
 KIND = "embeddings"

@@ -6,9 +6,9 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from asynclog._summaries import wire
+from asynclog._formats import wire
 from asynclog._summaries.draft import Draft, check_size
-from asynclog._summaries.messages import as_message
+from asynclog._summaries.inputs.messages import as_message
 from asynclog.errors import InvalidValueError
 from asynclog.proto import GraphDef
 

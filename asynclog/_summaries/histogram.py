@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from asynclog._summaries import wire
-from asynclog._summaries.arrays import Array, as_real_array
+from asynclog._formats import wire
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid
-from asynclog._summaries.messages import as_message, is_message
+from asynclog._summaries.inputs.arrays import Array, as_real_array
+from asynclog._summaries.inputs.messages import as_message, is_message
 from asynclog.proto import HistogramProto
 
 KIND = "histograms"

@@ -20,10 +20,10 @@ from typing import Any
 import numpy as np
 from google.protobuf.struct_pb2 import Value
 
-from asynclog._summaries import wire
-from asynclog._summaries.arrays import as_array
-from asynclog._summaries.cells import as_list
+from asynclog._formats import wire
 from asynclog._summaries.draft import Draft, Note, encodable, explain, show
+from asynclog._summaries.inputs.arrays import as_array
+from asynclog._summaries.inputs.cells import as_list
 from asynclog._summaries.plugin import plugin_value
 from asynclog.errors import InvalidValueError
 from asynclog.proto.plugins_pb2 import HParamsPluginData

@@ -8,9 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from asynclog._summaries import pixels, png, wire
-from asynclog._summaries.arrays import Array, as_real_array
+from asynclog._formats import png, wire
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
+from asynclog._summaries.inputs import pixels
+from asynclog._summaries.inputs.arrays import Array, as_real_array
 from asynclog.proto import Summary
 
 KIND = "images"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from asynclog._summaries import wire
+from asynclog._formats import wire
 from asynclog._summaries.draft import Draft, Note, check_tag, encodable, show
 from asynclog._summaries.plugin import plugin_value
 from asynclog.errors import InvalidValueError

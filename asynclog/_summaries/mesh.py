@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from asynclog._summaries import wire
-from asynclog._summaries.arrays import Array, as_real_array
+from asynclog._formats import wire
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
+from asynclog._summaries.inputs.arrays import Array, as_real_array
 from asynclog._summaries.plugin import plugin_value
 from asynclog.proto.plugins_pb2 import MeshPluginData
 

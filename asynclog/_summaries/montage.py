@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from asynclog._summaries import batches, cells, image, pixels, png, wire
-from asynclog._summaries.arrays import Array, as_real_array
+from asynclog._formats import png, wire
+from asynclog._summaries import image
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
+from asynclog._summaries.inputs import batches, cells, pixels
+from asynclog._summaries.inputs.arrays import Array, as_real_array
 
 _GRID_COLUMNS = 8
 _OUTLINE_WIDTH = 2

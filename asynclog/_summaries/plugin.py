@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from google.protobuf.message import Message
 
-from asynclog._summaries.arrays import Array
+from asynclog._summaries.inputs.arrays import Array
 from asynclog._summaries.tensor_proto import to_proto
 from asynclog.proto import Summary, SummaryMetadata
 from asynclog.proto.summary_pb2 import DATA_CLASS_TENSOR

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from asynclog._summaries import wire
-from asynclog._summaries.arrays import as_real_array
+from asynclog._formats import wire
 from asynclog._summaries.draft import Note, check_size, check_tag, explain, invalid, show
+from asynclog._summaries.inputs.arrays import as_real_array
 from asynclog.errors import InvalidValueError
 
 KIND = "scalars"

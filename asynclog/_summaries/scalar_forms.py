@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from asynclog._summaries import scalar, wire
-from asynclog._summaries.arrays import as_real_array
+from asynclog._formats import wire
+from asynclog._summaries import scalar
 from asynclog._summaries.draft import Draft, Note, check_tag, encodable, invalid
+from asynclog._summaries.inputs.arrays import as_real_array
 from asynclog._summaries.tensor_proto import to_proto
 from asynclog.proto import Summary, SummaryMetadata
 from asynclog.proto.summary_pb2 import DATA_CLASS_SCALAR

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from asynclog._summaries import wire
-from asynclog._summaries.arrays import Array, as_array, is_torch_tensor
+from asynclog._formats import wire
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
+from asynclog._summaries.inputs.arrays import Array, as_array, is_torch_tensor
 from asynclog._summaries.tensor_proto import DTYPE_CODES
 from asynclog.proto import SummaryMetadata, TensorProto
 from asynclog.proto.tensor_pb2 import DT_BFLOAT16, DataType

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from asynclog._summaries import cells, wire
+from asynclog._formats import wire
 from asynclog._summaries.draft import Draft, Note, check_tag, invalid, show
+from asynclog._summaries.inputs import cells
 from asynclog._summaries.plugin import plugin_value
 from asynclog.proto.plugins_pb2 import TextPluginData
 

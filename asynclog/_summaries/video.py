@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from asynclog._summaries import batches, image, pixels, wire
-from asynclog._summaries.arrays import Array, as_real_array
+from asynclog._formats import wire
+from asynclog._summaries import image
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
+from asynclog._summaries.inputs import batches, pixels
+from asynclog._summaries.inputs.arrays import Array, as_real_array
 
 MIN_FPS, MAX_FPS = 0.01, 10_000
 MAX_SIDE = 65_535

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Hashable
 from typing import Any
 
-from asynclog._warn import warn
+from asynclog._util.warn import warn
 from asynclog.errors import AsynclogWarning
 
 # Bounds the memory of a program that earns a warning for each of endless tags.

@@ -14,6 +14,16 @@ from types import ModuleType
 
 # What pickles of release 1.0 name, and where that is now.
 _MOVED = {
+    "_events.reading.scalars:ScalarLog": "_reading.scalars:ScalarLog",
+    "_events.reading.scalars:ScalarSeries": "_reading.scalars:ScalarSeries",
+    "_events.reading.values:LoggedAudio": "_reading.values:LoggedAudio",
+    "_events.reading.values:LoggedHistogram": "_reading.values:LoggedHistogram",
+    "_events.reading.values:LoggedImage": "_reading.values:LoggedImage",
+    "_events.reading.values:LoggedValue": "_reading.values:LoggedValue",
+    "_framing.recordio:RecordIOCodec": "_formats.recordio:RecordIOCodec",
+    "_framing.sources:PositionalFile": "_io.sources:PositionalFile",
+    "_framing.tfrecord:TFRecordCodec": "_formats.tfrecord:TFRecordCodec",
+    "_records.random_access:RecordFile": "_io.random_access:RecordFile",
     "_records.notices:Notices": "_util.pending_warnings:PendingWarnings",
     "_records.queue:WriterStats": "_writer.core:WriterStats",
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from asynclog._framing.compression import Compressor
+from asynclog._formats.compression import Compressor
 from asynclog._writer.records import Chunk
 from asynclog._writer.sink import Sink
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from time import monotonic
 
 from asynclog._util.forks import reset_after_fork
-from asynclog._warn import warn
+from asynclog._util.warn import warn
 from asynclog._writer import process
 from asynclog._writer.config import WriterConfig
 from asynclog._writer.core import Core, State, WriterStats

@@ -8,7 +8,7 @@ import os
 from threading import get_ident
 from time import monotonic, sleep
 
-from asynclog._framing.tfrecord import TFRECORD
+from asynclog._formats.tfrecord import TFRECORD
 from asynclog._writer.file import AppendFile
 from asynclog._writer.records import Chunk
 

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from asynclog._framing.tfrecord import FOOTER_BYTES, HEADER_BYTES, TFRECORD, frame_parts
+from asynclog._formats.tfrecord import FOOTER_BYTES, HEADER_BYTES, TFRECORD, frame_parts
 
 if TYPE_CHECKING:
     from asynclog._writer.sink import Sink

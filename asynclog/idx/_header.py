@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog._framing.signatures import HEAD_BYTES, describe_start
+from asynclog._formats.signatures import HEAD_BYTES, describe_start
 from asynclog.errors import CorruptDataError, InvalidValueError, TruncatedDataError
 
 TYPE_CODES: dict[np.dtype[Any], int] = {

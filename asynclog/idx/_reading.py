@@ -10,9 +10,9 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog._framing.compression import InflatedStream
-from asynclog._framing.signatures import HEAD_BYTES, detect_compression
-from asynclog._framing.sources import (
+from asynclog._formats.compression import InflatedStream
+from asynclog._formats.signatures import HEAD_BYTES, detect_compression
+from asynclog._io.sources import (
     ByteSource,
     Source,
     StrPath,
@@ -20,7 +20,7 @@ from asynclog._framing.sources import (
     require_uncompressed,
     stream_name,
 )
-from asynclog._framing.urls import local_path
+from asynclog._io.urls import local_path
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.idx._header import Header, read_header
 

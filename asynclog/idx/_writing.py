@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from asynclog._framing.atomic import replacing
-from asynclog._framing.sources import StrPath
-from asynclog._framing.urls import local_path
+from asynclog._io.atomic import replacing
+from asynclog._io.plain_writer import BufferedOutput
+from asynclog._io.sources import StrPath
 from asynclog._io.streams import Writable
-from asynclog._records.plain_writer import BufferedOutput
+from asynclog._io.urls import local_path
 from asynclog.errors import InvalidValueError
 from asynclog.idx._header import TYPE_CODES, Header
 

@@ -13,11 +13,11 @@ from typing import Any
 
 from PIL import Image
 
-from asynclog._framing.atomic import replacing
-from asynclog._framing.codec import check_payload_size
-from asynclog._framing.recordio import RECORDIO
-from asynclog._framing.sources import StrPath
-from asynclog._framing.urls import local_path
+from asynclog._formats.codec import check_payload_size
+from asynclog._formats.recordio import RECORDIO
+from asynclog._io.atomic import replacing
+from asynclog._io.sources import StrPath
+from asynclog._io.urls import local_path
 from asynclog.errors import CorruptDataError, InvalidValueError, WriteError, WriterClosedError
 from asynclog.recordio._decoding import opened
 from asynclog.recordio._files import MXIndexedRecordIO

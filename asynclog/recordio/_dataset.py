@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog._framing.sources import StrPath
-from asynclog._framing.urls import local_path
-from asynclog._warn import warn
+from asynclog._io.sources import StrPath
+from asynclog._io.urls import local_path
+from asynclog._util.warn import warn
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.recordio._decoding import decode_rgb
 from asynclog.recordio._files import MXIndexedRecordIO

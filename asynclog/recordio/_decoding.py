@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from asynclog._framing.signatures import describe_start
+from asynclog._formats.signatures import describe_start
 from asynclog.errors import CorruptDataError
 from asynclog.recordio._png16 import decode_colour_png16, is_colour_png16
 

@@ -16,12 +16,12 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from asynclog._framing.recordio import RECORDIO
-from asynclog._framing.sources import StrPath
-from asynclog._framing.urls import local_path
-from asynclog._records.plain_writer import BufferedOutput, frame
-from asynclog._records.random_access import RecordFile
-from asynclog._warn import warn
+from asynclog._formats.recordio import RECORDIO
+from asynclog._io.plain_writer import BufferedOutput, frame
+from asynclog._io.random_access import RecordFile
+from asynclog._io.sources import StrPath
+from asynclog._io.urls import local_path
+from asynclog._util.warn import warn
 from asynclog.errors import InvalidValueError, WriterClosedError
 from asynclog.recordio._index import DictIndex, KeyIndex, KeyList, index_line, load_index
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog._records.plain_writer import as_bytes
-from asynclog._warn import warn
+from asynclog._io.plain_writer import as_bytes
+from asynclog._util.warn import warn
 from asynclog.errors import CorruptDataError, InvalidValueError
 
 FLOAT32_EXACT = 2**24  # float32 holds every integer up to here

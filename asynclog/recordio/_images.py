@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from asynclog._warn import warn
+from asynclog._util.warn import warn
 from asynclog.errors import InvalidValueError
 from asynclog.recordio._decoding import decode_gray, decode_rgb, decode_unchanged
 from asynclog.recordio._header import IRHeader, pack, unpack

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog._framing.sources import StrPath
-from asynclog._framing.text_index import read_integer_columns, read_rows
+from asynclog._io.sources import StrPath
+from asynclog._io.text_index import read_integer_columns, read_rows
 
 _LAYOUT = "a key, a tab and an offset"
 _INTEGER_LAYOUT = "an integer key, a tab and an offset (other keys need key_type=str)"

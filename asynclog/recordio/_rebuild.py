@@ -11,11 +11,11 @@ from typing import Literal
 
 import numpy as np
 
-from asynclog._framing.atomic import replacing
-from asynclog._framing.recordio import RECORDIO
-from asynclog._framing.sources import StrPath
-from asynclog._framing.urls import local_path
-from asynclog._records.random_access import RecordFile
+from asynclog._formats.recordio import RECORDIO
+from asynclog._io.atomic import replacing
+from asynclog._io.random_access import RecordFile
+from asynclog._io.sources import StrPath
+from asynclog._io.urls import local_path
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.recordio._header import unpack
 from asynclog.recordio._index import index_line

@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog._framing.atomic import replacing
-from asynclog._framing.signatures import is_tfrecord
-from asynclog._framing.sources import StrPath
-from asynclog._framing.text_index import parse_offset, read_integer_columns
-from asynclog._framing.tfrecord import FOOTER_BYTES, HEADER_BYTES, TFRECORD
-from asynclog._framing.urls import local_path
-from asynclog._records.random_access import RecordFile
+from asynclog._formats.signatures import is_tfrecord
+from asynclog._formats.tfrecord import FOOTER_BYTES, HEADER_BYTES, TFRECORD
+from asynclog._io.atomic import replacing
+from asynclog._io.random_access import RecordFile
+from asynclog._io.sources import StrPath
+from asynclog._io.text_index import parse_offset, read_integer_columns
+from asynclog._io.urls import local_path
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.tfrecord._readers import reading_codec
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from asynclog._framing.codec import Codec
-from asynclog._framing.decoder import MAX_RECORD_BYTES
-from asynclog._framing.sources import Source
-from asynclog._framing.tfrecord import TFRECORD, TFRecordCodec
-from asynclog._records import async_reader, reader
+from asynclog._formats.codec import Codec
+from asynclog._formats.decoder import MAX_RECORD_BYTES
+from asynclog._formats.tfrecord import TFRECORD, TFRecordCodec
+from asynclog._io import async_reader, reader
+from asynclog._io.sources import Source
 
 
 class _UnverifiedCodec(TFRecordCodec):

@@ -6,12 +6,12 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from asynclog._framing.codec import check_payload_size
-from asynclog._framing.sources import StrPath
-from asynclog._framing.tfrecord import TFRECORD
-from asynclog._framing.urls import local_path
+from asynclog._formats.codec import check_payload_size
+from asynclog._formats.tfrecord import TFRECORD
+from asynclog._io.plain_writer import PlainRecordWriter, as_bytes
+from asynclog._io.sources import StrPath
 from asynclog._io.streams import Writable
-from asynclog._records.plain_writer import PlainRecordWriter, as_bytes
+from asynclog._io.urls import local_path
 from asynclog._writer.async_writer import AsyncWriter
 from asynclog._writer.compression import CompressingSink
 from asynclog._writer.config import RecordWriterConfig, WriterSettings, combine

@@ -10,7 +10,7 @@ import sys
 import fsspec
 import pytest
 
-from asynclog._cli import terminal
+from asynclog._tools import terminal
 from tests.cli.datasets import picture, shades
 from tests.reading.logs import NAME, event, flipped, framed, scalar, tensor_value, write
 from tests.support import programs

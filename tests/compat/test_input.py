@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from asynclog import AsynclogWarning, SummaryWriter, read_values
-from tests.kinds.gifs import play
+from tests.summaries.gifs import play
 
 
 @pytest.fixture

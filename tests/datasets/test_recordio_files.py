@@ -19,7 +19,7 @@ from asynclog import (
     TruncatedDataError,
     WriterClosedError,
 )
-from asynclog._framing.recordio import MAGIC, MAGIC_WORD, RECORDIO
+from asynclog._formats.recordio import MAGIC, MAGIC_WORD, RECORDIO
 from asynclog.recordio import MXIndexedRecordIO, MXRecordIO
 from tests.datasets.support import FILES, GOLDEN, allocating_under, names_of, payloads_of
 

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asynclog import AsynclogWarning, CorruptDataError, TruncatedDataError
-from asynclog._framing import text_index
+from asynclog._io import text_index
 from asynclog.recordio import MXIndexedRecordIO, MXRecordIO, build_index, pack
 from asynclog.recordio._index import IntegerIndex, load_index
 from tests.datasets.support import FILES, GOLDEN, MANIFEST, mutations

@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from asynclog import InvalidValueError, TruncatedDataError, WriteError
-from asynclog._framing.tfrecord import TFRECORD, header
+from asynclog._formats.tfrecord import TFRECORD, header
 from asynclog.tfrecord import AsyncRecordReader, AsyncRecordWriter, RecordReader
 from tests.datasets.support import GOLDEN, allocating_under, names_of, payloads_of, read_until_error
 

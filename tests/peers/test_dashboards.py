@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from tests.kinds import showcase
+from tests.summaries import showcase
 from tests.support.tensorboard import LOADERS, TensorBoard
 from tests.support.waiting import DEADLINE, until
 

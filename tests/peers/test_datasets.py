@@ -17,7 +17,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from asynclog import recordio, tfrecord
-from asynclog._framing.recordio import MAGIC, MAGIC_WORD
+from asynclog._formats.recordio import MAGIC, MAGIC_WORD
 from asynclog.idx import mmap_idx, read_idx, write_idx
 from tests.datasets.support import GOLDEN, MANIFEST, largest_difference
 from tests.support.environments import ROOT, python_of

@@ -191,7 +191,7 @@ def test_video_has_pytorchs_grid(tmp_path, clips):
     # PyTorch's own GIF needs moviepy, so this compares with the frames that it would encode.
     from torch.utils.tensorboard._utils import _prepare_video
 
-    from tests.kinds.gifs import play
+    from tests.summaries.gifs import play
 
     video = (random(clips, 2, 3, 3, 4) * 255).byte()
     with SummaryWriter(tmp_path) as writer:

@@ -9,7 +9,7 @@ import torch
 from matplotlib.figure import Figure
 
 from asynclog import EventWriter, read_values
-from tests.kinds.gifs import play
+from tests.summaries.gifs import play
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from asynclog._framing.tfrecord import TFRECORD
+from asynclog._formats.tfrecord import TFRECORD
 from asynclog._summaries.tensor_proto import to_proto
 from asynclog.proto import Event, SessionLog, Summary
 

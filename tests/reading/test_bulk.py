@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from asynclog._events.reading import points
-from asynclog._events.reading.decoding import RunDecoder
-from asynclog._events.reading.points import PointDecoder
-from asynclog._events.reading.selection import Selection
-from asynclog._framing.tfrecord_scan import Damage, FrameScanner
+from asynclog._formats.tfrecord_scan import Damage, FrameScanner
+from asynclog._reading import points
+from asynclog._reading.decoding import RunDecoder
+from asynclog._reading.points import PointDecoder
+from asynclog._reading.selection import Selection
 from asynclog.proto import Event, Summary, TensorProto
 from tests.reading.logs import event, framed, image_value, purge, scalar, tensor_value
 

@@ -14,7 +14,7 @@ from asynclog import (
     read_values,
     tfrecord,
 )
-from asynclog._framing.tfrecord import header
+from asynclog._formats.tfrecord import header
 from tests.reading.logs import NAME, flipped, framed, scalar, write, write_bytes
 
 FIRST, SECOND, THIRD = (framed(scalar("x", step, 0)) for step in (1, 2, 3))

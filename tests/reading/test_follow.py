@@ -8,7 +8,7 @@ import aiofiles.threadpool
 import pytest
 
 from asynclog import AsynclogWarning, CorruptDataError, InvalidValueError, follow
-from asynclog._events.reading import live
+from asynclog._reading import live
 from tests.reading.logs import (
     NAME,
     event,

@@ -6,15 +6,17 @@ from tests.support.environments import ROOT
 # Each imports only from the rows above its own, as docs/architecture.md has it.
 LAYERS = [
     {"_version", "errors", "proto"},
-    {"_warn"},
     {"_util"},
+    {"_formats"},
     {"_io"},
-    {"_framing"},
+    {"_writer"},
     {"_summaries"},
-    {"_records", "_writer"},
     {"idx", "recordio", "tfrecord"},
+    {"_remote"},
     {"_events"},
-    {"_cli", "_compat"},
+    {"_metrics", "_reading"},
+    {"_compat", "_tools"},
+    {"_cli", "integrations"},
     {"__init__", "__main__"},
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names}
@@ -38,7 +40,7 @@ def test_a_layer_imports_only_those_above_it():
     assert {(a, b) for a, b in edges if a != b and RANK[a] <= RANK[b]} == set()
 
 
-def test_framing_and_summaries_start_no_thread_and_use_no_loop():
-    for layer in ("_framing", "_summaries"):
-        source = "".join(path.read_text() for path in (ROOT / "asynclog" / layer).glob("*.py"))
+def test_formats_and_summaries_start_no_thread_and_use_no_loop():
+    for layer in ("_formats", "_summaries"):
+        source = "".join(path.read_text() for path in (ROOT / "asynclog" / layer).rglob("*.py"))
         assert source and not re.search(r"asyncio|concurrent\.|Thread\(", source)

@@ -5,7 +5,7 @@ import os
 import stat
 import threading
 
-from asynclog._framing.tfrecord import TFRECORD
+from asynclog._formats.tfrecord import TFRECORD
 from asynclog.proto import Event
 
 

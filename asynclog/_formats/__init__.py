@@ -1,0 +1,1 @@
+"""Bytes in, bytes out: no files, no threads and no event loop."""

@@ -1,0 +1,182 @@
+"""Whole-file compression, done and undone piece by piece so that memory stays bounded."""
+
+from __future__ import annotations
+
+import contextlib
+import zlib
+from collections.abc import Generator, Iterator
+
+from asynclog._formats import deflate
+from asynclog._formats.signatures import HEAD_BYTES, Compression, detect_compression
+from asynclog._formats.tfrecord import HEADER_BYTES
+from asynclog._io.sources import ByteSource
+from asynclog.errors import CorruptDataError, InvalidValueError, TruncatedDataError
+
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
+
+_INPUT_BYTES = 64 << 10  # bounds the copying of unread input, and the slow retry after damage
+_OUTPUT_BYTES = 1 << 20  # the most that one step inflates, however well the data compresses
+
+
+class Compressor:
+    """Makes one gzip or zlib stream."""
+
+    def __init__(self, compression: str) -> None:
+        window_bits = _WINDOW_BITS.get(str(compression).lower())
+        if window_bits is None:
+            raise InvalidValueError(
+                f"compression must be 'gzip', 'zlib' or None, got {compression!r}"
+            )
+        self._state = deflate.zlib.compressobj(wbits=window_bits)
+        self._holds_input = False
+
+    def compress(self, data: bytes | memoryview) -> bytes:
+        self._holds_input |= bool(data)
+        return self._state.compress(data)
+
+    def flush(self) -> bytes:
+        """The output that makes all input so far decodable."""
+        held, self._holds_input = self._holds_input, False
+        return self._state.flush(zlib.Z_SYNC_FLUSH) if held else b""
+
+    def finish(self) -> bytes:
+        return self._state.flush()
+
+
+class Decompressor:
+    """Takes a compressed file in chunks of any size. Joined streams are all read."""
+
+    def __init__(self, compression: Compression, path: str) -> None:
+        self._compression = compression
+        self._path = path
+        self._stream: _DeflateStream | _XzStream | None = None
+        self._position = 0
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        for start in range(0, len(chunk), _INPUT_BYTES):
+            data = chunk[start : start + _INPUT_BYTES]
+            self._position += len(data)
+            yield from self._inflate(data)
+
+    def finish(self) -> None:
+        if self._stream is not None:
+            raise TruncatedDataError(
+                f"the {self._compression} stream has no end: the file is cut or still open",
+                self._path,
+                self._position,
+            )
+
+    def _inflate(self, data: bytes) -> Iterator[bytes]:
+        # Zeros may pad the space after a stream.
+        while data := data if self._stream else data.lstrip(b"\0"):
+            if self._stream is None:
+                is_xz = self._compression == "xz"
+                self._stream = _XzStream() if is_xz else _DeflateStream(self._compression)
+            try:
+                rest = yield from self._stream.inflate(data)
+            except _Damage as damage:
+                raise CorruptDataError(
+                    f"damaged {self._compression} data at or before this offset: {damage.cause}",
+                    self._path,
+                    self._position - damage.bytes_from_end,
+                ) from None
+            if rest is None:
+                return
+            self._stream, data = None, rest
+
+
+class AutoDecompressor:
+    """Takes any file in chunks of any size, and inflates it if its start says it is compressed."""
+
+    def __init__(self, path: str) -> None:
+        self.compression: Compression | None = None
+        self._path = path
+        self._head: bytes | None = b""  # held back until it is enough to tell
+        self._decompressor: Decompressor | None = None
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        """An empty chunk is the end of the file."""
+        if self._head is not None:
+            self._head += chunk
+            if chunk and len(self._head) < HEADER_BYTES:
+                return
+            chunk, self._head = self._head, None
+            self.compression = detect_compression(chunk[:HEAD_BYTES])
+            if self.compression:
+                self._decompressor = Decompressor(self.compression, self._path)
+        yield from filter(None, self._decompressor.feed(chunk) if self._decompressor else [chunk])
+
+    def finish(self) -> None:
+        if self._decompressor:
+            self._decompressor.finish()
+
+
+class InflatedStream:
+    """A compressed source, read as a binary stream of its content."""
+
+    def __init__(self, source: ByteSource, compression: Compression) -> None:
+        self.name = source.name
+        self._pieces = self._inflate(source, Decompressor(compression, source.name))
+        self._piece = b""
+
+    @staticmethod
+    def _inflate(source: ByteSource, decompressor: Decompressor) -> Iterator[bytes]:
+        for chunk in source.chunks():
+            yield from filter(None, decompressor.feed(chunk))
+        decompressor.finish()
+
+    def read(self, size: int, /) -> bytes:
+        piece = self._piece or next(self._pieces, b"")
+        self._piece = piece[size:]
+        return piece[:size]
+
+
+class _Damage(Exception):
+    def __init__(self, cause: Exception, bytes_from_end: int) -> None:
+        self.cause = cause
+        self.bytes_from_end = bytes_from_end
+
+
+class _DeflateStream:
+    """On the standard zlib, because ISA-L cannot copy its state and so cannot retry."""
+
+    def __init__(self, compression: Compression) -> None:
+        self._state = zlib.decompressobj(_WINDOW_BITS[compression])
+
+    def inflate(self, data: bytes) -> Generator[bytes, None, bytes | None]:
+        """Yield the output. Return what follows the stream, or None if it goes on."""
+        while True:
+            before = self._state.copy()
+            try:
+                output = self._state.decompress(data, _OUTPUT_BYTES)
+            except zlib.error as error:
+                # The failed call discarded the good output before the damage. Get it back.
+                position = 0
+                with contextlib.suppress(zlib.error):
+                    for position in range(len(data)):
+                        yield before.decompress(data[position : position + 1])
+                raise _Damage(error, len(data) - position) from None
+            yield output
+            if self._state.eof:
+                return self._state.unused_data
+            data = self._state.unconsumed_tail
+            if not data and len(output) < _OUTPUT_BYTES:
+                return None
+
+
+class _XzStream:
+    def __init__(self) -> None:
+        import lzma  # some builds of Python lack it
+
+        self._state = lzma.LZMADecompressor(lzma.FORMAT_XZ)
+        self._error = lzma.LZMAError
+
+    def inflate(self, data: bytes) -> Generator[bytes, None, bytes | None]:
+        """Yield the output. Return what follows the stream, or None if it goes on."""
+        try:
+            yield self._state.decompress(data, _OUTPUT_BYTES)
+            while not self._state.eof and not self._state.needs_input:
+                yield self._state.decompress(b"", _OUTPUT_BYTES)
+        except self._error as error:
+            raise _Damage(error, 0) from None
+        return self._state.unused_data if self._state.eof else None

@@ -1,0 +1,41 @@
+"""A quick PNG encoder: one filter for all rows, then the fastest deflate that compresses well."""
+
+from __future__ import annotations
+
+import math
+import struct
+
+import numpy as np
+
+from asynclog._formats.deflate import zlib
+from asynclog._formats.wire import Parts
+from asynclog._summaries.inputs.arrays import Array
+
+_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
+_UP_FILTER = 2
+_LEVEL = 1
+_HEADER_BYTES = 256
+
+
+def encode(pixels: Array) -> Parts:
+    """`pixels` is uint8, of shape (height, width, channels)."""
+    height, width, channels = pixels.shape
+    rows = pixels.reshape(height, width * channels)
+    filtered = np.empty((height, 1 + width * channels), np.uint8)
+    filtered[:, 0] = _UP_FILTER
+    filtered[0, 1:] = rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    header = struct.pack(">IIBBBBB", width, height, 8, _COLOUR_TYPES[channels], 0, 0, 0)
+    data = zlib.compress(filtered.data, _LEVEL)
+    return [_SIGNATURE, *_chunk(b"IHDR", header), *_chunk(b"IDAT", data), *_chunk(b"IEND", b"")]
+
+
+def max_size(shape: tuple[int, ...]) -> int:
+    """The most bytes for pixels of shape (..., height, width, channels), such as noise."""
+    return _HEADER_BYTES + (math.prod(shape) + math.prod(shape[:-2])) * 9 // 8
+
+
+def _chunk(name: bytes, data: bytes) -> Parts:
+    checksum = zlib.crc32(data, zlib.crc32(name))
+    return [struct.pack(">I", len(data)) + name, data, struct.pack(">I", checksum)]

@@ -1,1 +1,0 @@
-"""Records to bytes and back, with no threads and no event loop."""

@@ -1,0 +1,174 @@
+"""Reads the records of any codec in order, without blocking the event loop.
+
+Reading goes through aiofiles or the caller's stream, and decoding through the loop's executor.
+One task at a time fetches the next batch, and it belongs to the reader, not to whoever waits for
+it: so a cancelled wait loses no record, and tasks that share a reader get each record once.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import inspect
+import io
+import os
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Iterator
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+import aiofiles
+
+from asynclog._formats.codec import Codec
+from asynclog._formats.decoder import MAX_RECORD_BYTES, RecordDecoder
+from asynclog._io.sources import CHUNK_BYTES, StrPath, check_chunk, file_size, stream_name
+from asynclog._io.urls import local_path
+from asynclog.errors import InvalidValueError
+
+# Decoding holds the GIL, so a batch of small records is cut short to give the loop its turn.
+_BATCH_RECORDS = 2048
+
+_Self = TypeVar("_Self", bound="AsyncRecordReader")
+
+
+class AsyncReadable(Protocol):
+    def read(self, size: int, /) -> Awaitable[bytes]: ...
+
+
+AsyncSource: TypeAlias = "StrPath | AsyncReadable | AsyncIterable[bytes]"
+
+
+class AsyncRecordReader:
+    """An async iterator over the payloads of a path or an async stream, plain or compressed.
+
+    A path is opened by `async with` or the first read, and closed at the end, on an error or by
+    `close`. A stream stays the caller's to close. A reader that has failed stays failed.
+    """
+
+    def __init__(
+        self, source: AsyncSource, codec: Codec, *, max_record_bytes: int = MAX_RECORD_BYTES
+    ) -> None:
+        if isinstance(source, str | os.PathLike):
+            self._name = source = local_path(source)
+        elif isinstance(source, io.IOBase) or not (
+            hasattr(source, "read") or isinstance(source, AsyncIterable)
+        ):
+            raise InvalidValueError(
+                f"expected a path or an async stream, got {type(source).__name__}"
+            )
+        else:
+            self._name = stream_name(source)
+        self._ready: deque[bytes] = deque()
+        self._batches = _read_batches(source, self._name, codec, max_record_bytes)
+        self._fetching: asyncio.Task[None] | None = None
+        self._ended = False
+        self._failure: BaseException | None = None
+
+    def __aiter__(self: _Self) -> _Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        """Suspends only between batches."""
+        while not self._ready:
+            if self._failure is not None:
+                raise self._failure
+            if self._ended:
+                raise StopAsyncIteration
+            await self._wait_for_batch()
+        return self._ready.popleft()
+
+    async def _wait_for_batch(self) -> None:
+        if self._fetching is None or self._fetching.done():
+            self._fetching = asyncio.create_task(self._fetch())
+        await asyncio.wait([self._fetching])  # which, if cancelled, leaves the task running
+
+    async def _fetch(self) -> None:
+        try:
+            self._ready.extend(await anext(self._batches))
+        except StopAsyncIteration:
+            self._ended = True
+        except Exception as error:
+            self._failure = error
+        except asyncio.CancelledError:
+            self._failure = self._failure or InvalidValueError(
+                f"reading {self._name} was interrupted"
+            )
+            raise
+
+    async def close(self) -> None:
+        """Stop reading and let go of the file. Closing twice is fine."""
+        self._failure = InvalidValueError(f"the reader of {self._name} is closed")
+        self._ready.clear()
+        if self._fetching is not None and self._fetching.cancel():
+            await asyncio.wait([self._fetching])
+        await self._batches.aclose()
+
+    async def aclose(self) -> None:
+        """The same as `close`."""
+        await self.close()
+
+    async def __aenter__(self: _Self) -> _Self:
+        if self._fetching is None and self._failure is None:
+            await self._wait_for_batch()  # the first is empty, and only opens the source
+        if self._failure is not None:
+            raise self._failure
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+async def _read_batches(
+    source: Any, name: str, codec: Codec, max_record_bytes: int
+) -> AsyncGenerator[list[bytes], None]:
+    descriptor, position = None, 0
+
+    def unread() -> int | None:
+        size = None if descriptor is None else file_size(descriptor)
+        return None if size is None else size - position
+
+    async with contextlib.AsyncExitStack() as stack:
+        if isinstance(source, str | os.PathLike):
+            source = await stack.enter_async_context(aiofiles.open(source, "rb", buffering=0))
+            descriptor = source.fileno()
+        yield []
+        decoder = RecordDecoder(codec, name, max_record_bytes, unread)
+        chunks = await stack.enter_async_context(contextlib.aclosing(_chunks(source, name)))
+        async for chunk in chunks:
+            position += len(chunk)
+            payloads, has_more = decoder.feed(chunk), True
+            while has_more:
+                batch: list[bytes] = []
+                try:
+                    has_more = await asyncio.to_thread(_fill, batch, payloads)
+                except Exception:
+                    yield batch  # the good records come before the error
+                    raise
+                yield batch
+
+
+async def _chunks(source: Any, name: str) -> AsyncGenerator[bytes, None]:
+    """The source's bytes, then one empty chunk."""
+    if hasattr(source, "read"):
+        while True:
+            pending = source.read(CHUNK_BYTES)
+            if not inspect.isawaitable(pending):
+                raise InvalidValueError(f"{name}: read() is not async; use the sync reader")
+            if not (chunk := check_chunk(await pending, name)):
+                break
+            yield chunk
+    else:
+        async for piece in source:
+            if chunk := check_chunk(piece, name):
+                yield chunk
+    yield b""
+
+
+def _fill(batch: list[bytes], payloads: Iterator[bytes]) -> bool:
+    """Whether there may be more. A chunk can inflate a thousandfold, so it is taken in parts."""
+    size = 0
+    for payload in payloads:
+        batch.append(payload)
+        size += len(payload)
+        if size > 2 * CHUNK_BYTES or len(batch) == _BATCH_RECORDS:
+            return True
+    return False

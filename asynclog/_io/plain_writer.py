@@ -1,0 +1,170 @@
+"""Writes the records of any codec on the caller's own thread, through a buffer.
+
+Records land whole and in call order, from any thread. When storage fails, `WriteError` is raised
+and the bytes stay in the buffer, so the next write, flush or close carries on where it stopped.
+Only a stream that does not say how much it took fails for good.
+"""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import threading
+import weakref
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+from asynclog._formats.codec import Codec, check_payload_size
+from asynclog._formats.compression import Compressor
+from asynclog._io.durability import fsync, fsync_path
+from asynclog._io.sources import StrPath, is_plain_file, stream_name
+from asynclog._io.streams import StreamOutput, Writable
+from asynclog._io.urls import local_path
+from asynclog.errors import InvalidValueError, WriteError, WriterClosedError
+
+_BUFFER_BYTES = 256 << 10  # makes system calls rare, and still fits the cache
+
+_Self = TypeVar("_Self", bound="PlainRecordWriter")
+
+
+def as_bytes(payload: object, what: str = "a payload") -> bytes:
+    if isinstance(payload, bytes | bytearray | memoryview):
+        return bytes(payload)
+    raise InvalidValueError(f"{what} must be bytes, got {type(payload).__name__}")
+
+
+class BufferedOutput:
+    """Bytes on their way to a path or a stream. The owner does the locking."""
+
+    def __init__(self, target: StrPath | Writable, compression: str | None = None) -> None:
+        self._compressor = Compressor(compression) if compression else None
+        self._stream: Any = target
+        self._unsynced_folder: Path | None = None
+        self._owns_stream = isinstance(target, str | os.PathLike)
+        if isinstance(target, str | os.PathLike):
+            self._stream = io.FileIO(local_path(target), "w")
+            self._unsynced_folder = Path(os.path.realpath(self._stream.name)).parent
+        self._output = StreamOutput(self._stream)
+        self.name = stream_name(self._stream)
+        self.position = 0  # counts bytes before compression
+        self._pieces: list[bytes] = []
+        self._spill_at = _BUFFER_BYTES
+        self._open_in: int | None = os.getpid()
+
+    def add(self, data: bytes) -> bool:
+        """Take `data` without any I/O, and say whether it is time to `spill`."""
+        if self._open_in != os.getpid():
+            self._refuse()
+        self._pieces.append(data)
+        self.position += len(data)
+        return self.position >= self._spill_at
+
+    def spill(self) -> None:
+        self._collect()
+        self._write(flush=False)
+        self._spill_at = self.position + _BUFFER_BYTES
+
+    def flush(self) -> None:
+        if self._open_in != os.getpid():
+            self._refuse()
+        self._collect()
+        if self._compressor:
+            self._output.unwritten += self._compressor.flush()
+        self._write(flush=True)
+
+    def sync(self) -> None:
+        """Make what was flushed survive a power loss, if the stream is a file."""
+        try:
+            if is_plain_file(self._stream):
+                fsync(self._stream.fileno())
+            if self._unsynced_folder:  # which holds the new file's name
+                fsync_path(self._unsynced_folder)
+                self._unsynced_folder = None
+        except OSError as error:
+            raise WriteError(error.errno or errno.EIO, error.strerror, self.name) from error
+
+    def close(self) -> None:
+        """Does nothing in a forked child, whose buffer is a copy of what the parent will write."""
+        if self._open_in != os.getpid():
+            return
+        self._open_in = None
+        try:
+            self._collect()
+            if self._compressor:
+                self._output.unwritten += self._compressor.finish()
+            self._write(flush=True)
+        finally:
+            if self._owns_stream:
+                self._stream.close()
+
+    def _collect(self) -> None:
+        data, output = b"".join(self._pieces), self._output
+        if self._compressor and output.failure is None:
+            # Stays set if Ctrl-C takes the compressor's output away.
+            output.failure = OSError(errno.EINTR, "compression was interrupted")
+            data = self._compressor.compress(data)
+            output.failure = None
+        output.unwritten, self._pieces = output.unwritten + data, []
+
+    def _write(self, *, flush: bool) -> None:
+        try:
+            self._output.write_out(flush=flush)
+        except OSError as error:
+            count = f"{len(self._output.unwritten):,} bytes"
+            if self._output.failure is not None:
+                fate = "the stream has failed for good, and its last records may be lost"
+            elif self._open_in is None:
+                fate = f"{count} were lost"
+            else:
+                fate = f"{count} are kept for the next attempt"
+            reason = f"{error.strerror or error}; {fate}"
+            raise WriteError(error.errno or errno.EIO, reason, self.name) from error
+
+    def _refuse(self) -> NoReturn:
+        state = "is closed" if self._open_in is None else "belongs to the process that opened it"
+        raise WriterClosedError(f"the writer of {self.name} {state}")
+
+
+class PlainRecordWriter:
+    """A path is created or emptied at once. A stream stays the caller's to close."""
+
+    def __init__(
+        self, target: StrPath | Writable, codec: Codec, *, compression: str | None = None
+    ) -> None:
+        self._codec = codec
+        self._output = BufferedOutput(target, compression)
+        self._lock = threading.RLock()  # on Python 3.14, Ctrl-C can leave it held
+        weakref.finalize(self, self._output.close)  # a forgotten `close` loses nothing
+
+    def write(self, payload: bytes | bytearray | memoryview) -> None:
+        record = frame(self._codec, payload)
+        with self._lock:
+            if self._output.add(record):
+                self._output.spill()
+
+    def flush(self, *, durable: bool = False) -> None:
+        """Hand every record so far to the operating system, readable even if compressed.
+
+        With `durable`, those in a path or an open file are safe from a power loss too.
+        """
+        with self._lock:
+            self._output.flush()
+            if durable:
+                self._output.sync()
+
+    def close(self) -> None:
+        with self._lock:
+            self._output.close()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def frame(codec: Codec, payload: object) -> bytes:
+    data = payload if type(payload) is bytes else as_bytes(payload)
+    check_payload_size(codec, len(data))
+    return codec.encode(data)

@@ -1,0 +1,95 @@
+"""Reads the records of any codec by offset."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asynclog._formats.codec import Codec
+from asynclog._formats.decoder import RecordDecoder, add_format_hint, describe_cut
+from asynclog._io.sources import CHUNK_BYTES, PositionalFile, StrPath, require_uncompressed
+from asynclog._util.warn import warn
+from asynclog.errors import CorruptDataError, TruncatedDataError
+
+_DEFAULT_READ_BYTES = 4096
+_MAX_GUESS_BYTES = 128 << 10  # from here on, a second read costs less than a wrong guess
+
+
+class RecordFile:
+    """An uncompressed file of records. Safe from threads and forks; a pickled copy reopens it.
+
+    It reads with `pread`, not a memory map: a map holds the GIL while the disk seeks, and kills
+    the process when the file is rewritten or a network mount fails.
+    """
+
+    def __init__(self, path: StrPath, codec: Codec) -> None:
+        self._file = PositionalFile(path)
+        self._codec = codec
+        self.name = self._file.name
+        self.size = self._file.size
+        try:
+            require_uncompressed(self.name, self._file.head())
+        except BaseException:
+            self._file.close()
+            raise
+
+    def read(self, offset: int, guess: int = 0) -> tuple[bytes, int]:
+        """The payload at `offset`, and the framed size. A right `guess` of that saves a read."""
+        read_at = self._file.read_at
+        data = read_at(guess if 0 < guess <= _MAX_GUESS_BYTES else _DEFAULT_READ_BYTES, offset)
+        while True:
+            try:
+                record: tuple[Any, int] = self._codec.decode(data, 0)
+            except CorruptDataError as error:
+                raise self._locate(CorruptDataError, error.reason, offset) from None
+            if record[0] is not None:
+                return record
+            data = self._read_more(data, record[1], offset)
+
+    def _read_more(self, data: bytes, needed: int, offset: int) -> bytes:
+        present = self.size() - offset
+        if present <= 0:
+            reason = f"no record here: the file has only {self.size():,} bytes"
+            raise self._locate(TruncatedDataError, reason, offset)
+        # Doubling keeps a record of very many parts linear.
+        wanted = max(needed - len(data), len(data))
+        more = self._file.read_at(wanted, offset + len(data)) if needed <= present else b""
+        if not more:
+            raise self._locate(TruncatedDataError, describe_cut(present, needed), offset)
+        return data + more
+
+    def _locate(self, kind: type[CorruptDataError], reason: str, offset: int) -> CorruptDataError:
+        if offset == 0:
+            reason = add_format_hint(reason, self._codec, self._file.head())
+        return kind(reason, self.name, offset)
+
+    def scan(self) -> Iterator[tuple[int, bytes]]:
+        """Every record in order, with its offset."""
+        position = offset = 0
+        decoder = RecordDecoder(self._codec, self.name, unread=lambda: self.size() - position)
+        while True:
+            chunk = self._file.read_at(max(CHUNK_BYTES, position - offset), position)
+            position += len(chunk)
+            for payload in decoder.feed(chunk):
+                yield offset, payload
+                offset = decoder.offset
+            if not chunk:
+                return
+
+    def warn_of_unindexed_tail(self, index_path: StrPath, offsets: NDArray[np.int64]) -> None:
+        """A cut or outdated index looks like a smaller dataset, unless the ends are compared."""
+        with contextlib.suppress(CorruptDataError):  # whoever reads that record gets the error
+            last = int(offsets.max(initial=0))
+            end = last + self.read(last)[1] if len(offsets) else 0
+            if end < self.size():
+                warn(
+                    f"{index_path} lists nothing in the last {self.size() - end:,} bytes of "
+                    f"{self.name}: if it is cut or outdated, make a new one with build_index"
+                )
+
+    def close(self) -> None:
+        self._file.close()

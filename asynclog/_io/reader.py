@@ -1,0 +1,68 @@
+"""Reads the records of any codec in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+from asynclog._formats.codec import Codec
+from asynclog._formats.decoder import MAX_RECORD_BYTES, RecordDecoder
+from asynclog._io.sources import ByteSource, Source
+from asynclog.errors import InvalidValueError
+
+_Self = TypeVar("_Self", bound="RecordReader")
+
+
+class RecordReader:
+    """An iterator over the payloads of a path or a binary stream, plain or compressed.
+
+    A path is opened at once and closed at the end, on an error or by `close`. A stream stays the
+    caller's to close. A reader that has failed raises the same error again, and never just ends.
+    """
+
+    def __init__(
+        self, source: Source, codec: Codec, *, max_record_bytes: int = MAX_RECORD_BYTES
+    ) -> None:
+        self._source = ByteSource(source)
+        self._decoder = RecordDecoder(
+            codec, self._source.name, max_record_bytes, self._source.remaining
+        )
+        self._payloads = _read_all(self._source, self._decoder)
+        self._failure: BaseException | None = None
+
+    @property
+    def offset(self) -> int:
+        """Where the next record starts. In a compressed file it counts decompressed bytes."""
+        return self._decoder.offset
+
+    def __iter__(self: _Self) -> _Self:
+        return self
+
+    def __next__(self) -> bytes:
+        if self._failure is not None:
+            raise self._failure
+        try:
+            return next(self._payloads)
+        except StopIteration:
+            raise
+        except Exception as error:
+            self._failure = error
+            raise
+        except BaseException:
+            self._failure = InvalidValueError(f"reading {self._source.name} was interrupted")
+            raise
+
+    def close(self) -> None:
+        self._failure = InvalidValueError(f"the reader of {self._source.name} is closed")
+        self._source.close()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _read_all(source: ByteSource, decoder: RecordDecoder) -> Iterator[bytes]:
+    with source:
+        yield from decoder.feed_all(source.chunks())

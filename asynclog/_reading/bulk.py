@@ -1,0 +1,156 @@
+"""Finds the scalars of many events at once, with NumPy on the protobuf wire format.
+
+An event is taken only if all its bytes are accounted for, in the order that writers use:
+
+    Event  09 <wall time>  [10 <step>]  2a <length>  one or more values
+    Value  0a <length>  0a <length> <tag>  <one of _FORMS>  <number>  [metadata]
+
+Whatever else there is, the caller leaves to protobuf. A value's *label* is its bytes with the
+number zeroed. A log has few labels, so protobuf can check and read each of them once.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asynclog._formats.tfrecord_scan import Frames, Positions, gather, slices
+
+_WALL_TIME, _STEP, _SUMMARY = 0x09, 0x10, 0x2A
+_VALUE = 0x0A  # and, inside a value, the tag
+_MORE = 0x80  # set in every byte of a varint but the last
+_MAX_VARINT_BYTES = 10
+
+# What stands between the tag and the number, and the type of the number.
+_FORMS = [
+    (bytes.fromhex(lead), dtype)
+    for lead, dtype in [
+        ("15", "<f4"),  # simple_value
+        ("42 0a 0801 1200 2204", "<f4"),  # TensorFlow 2: a tensor's content
+        ("42 0a 0801 1200 2a04", "<f4"),  # TensorFlow 2: a tensor's float_val
+        ("42 08 0801 2a04", "<f4"),  # PyTorch with new_style
+        ("42 0c 0802 3208", "<f8"),  # and with double_precision
+        ("42 0e 0802 1200 2208", "<f8"),
+        ("42 0e 0802 1200 3208", "<f8"),
+    ]
+]
+
+# Looking ahead from the last byte stays inside this: a value with a one-byte length and a word.
+_PADDING = bytes(256 + 16)
+
+
+@dataclass(frozen=True)
+class BulkScalars:
+    """`steps` and `wall_times` have an item for each event, the others one for each value."""
+
+    steps: NDArray[np.int64]
+    wall_times: NDArray[np.float64]
+    events: Positions
+    labels: list[bytes]
+    numbers: NDArray[np.float64]
+
+
+def find_scalars(frames: Frames) -> BulkScalars:
+    data = frames.data + _PADDING
+    octets = np.frombuffer(data, np.uint8)
+    steps, summaries = _read_event_heads(octets, frames)
+    starts, ends = _find_values(octets[: len(frames.data) + 3])
+    numbers, number_starts, widths = _read_numbers(data, starts + 4 + octets[starts + 3])
+
+    events = np.searchsorted(frames.starts, starts, "right") - 1
+    # Times, checksums and other kinds of events can hold bytes that look like a value.
+    keep = (widths > 0) & (number_starts + widths <= ends) & (events >= 0)
+    keep &= (starts >= summaries[events]) & (ends <= frames.ends[events])
+    found = np.flatnonzero(keep)
+    found = found[_fill_their_summary(events[found], starts[found], ends[found], summaries, frames)]
+
+    blanked = _zeroed(data, number_starts[found], widths[found])
+    return BulkScalars(
+        steps,
+        gather(data, frames.starts + 1, "<f8"),
+        events[found],
+        slices(blanked, starts[found] + 2, ends[found]),
+        numbers[found],
+    )
+
+
+def _read_event_heads(
+    octets: NDArray[np.uint8], frames: Frames
+) -> tuple[NDArray[np.int64], Positions]:
+    """Each event's step, and where its values start: past its end if it has another shape."""
+    after_time = frames.starts + 9
+    has_step = octets[after_time] == _STEP
+    steps, after_step, step_ends = _read_varints(octets, after_time + 1)
+    after_step = np.where(has_step, after_step, after_time)
+    lengths, values, length_ends = _read_varints(octets, after_step + 1)
+    usual = (octets[frames.starts] == _WALL_TIME) & (octets[after_step] == _SUMMARY)
+    usual &= (step_ends | ~has_step) & length_ends & (values + lengths == frames.ends)
+    usual &= values - after_step <= 6  # protobuf refuses a length padded to over five bytes
+    return steps * has_step, np.where(usual, values, frames.ends + 1)
+
+
+def _read_varints(
+    octets: NDArray[np.uint8], starts: Positions
+) -> tuple[NDArray[np.int64], Positions, NDArray[np.bool_]]:
+    """The numbers, the positions after them, and which of them end in time."""
+    byte = octets[starts]
+    numbers = (byte & 0x7F).astype(np.int64)
+    ends = starts + 1
+    is_open = byte >= _MORE
+    for shift in range(7, 7 * _MAX_VARINT_BYTES, 7):
+        if not is_open.any():
+            break
+        byte = octets[ends] * is_open
+        numbers |= (byte & 0x7F).astype(np.int64) << shift
+        ends += is_open
+        is_open = byte >= _MORE
+    return numbers, ends, ~is_open
+
+
+def _find_values(octets: NDArray[np.uint8]) -> tuple[Positions, Positions]:
+    """All that starts like a value with a tag and one-byte lengths, and where it would end."""
+    is_field = octets == _VALUE
+    starts = np.flatnonzero(is_field[:-3] & is_field[2:-1]).astype(np.int64)
+    starts = starts[(octets[starts + 1] | octets[starts + 3]) < _MORE]
+    return starts, starts + 2 + octets[starts + 1]
+
+
+def _read_numbers(
+    data: bytes, after_tags: Positions
+) -> tuple[NDArray[np.float64], Positions, Positions]:
+    """The numbers, where they start, and their widths: 0 for a form that is not known."""
+    words = gather(data, after_tags, "<u8")
+    numbers = np.zeros(len(words))
+    starts = after_tags.copy()
+    widths = np.zeros_like(after_tags)
+    for lead, dtype in _FORMS:
+        significant = np.uint64(256 ** len(lead) - 1)
+        chosen = np.flatnonzero(words & significant == np.uint64(int.from_bytes(lead, "little")))
+        starts[chosen] += len(lead)
+        widths[chosen] = np.dtype(dtype).itemsize
+        with np.errstate(invalid="ignore"):  # widening a signalling NaN
+            numbers[chosen] = gather(data, starts[chosen], dtype)
+    return numbers, starts, widths
+
+
+def _fill_their_summary(
+    events: Positions, starts: Positions, ends: Positions, summaries: Positions, frames: Frames
+) -> NDArray[np.bool_]:
+    """Which values belong to an event whose summary is exactly its values, end to end."""
+    is_first = np.diff(events, prepend=-1) != 0
+    is_last = np.roll(is_first, -1)
+    fits = starts == np.where(is_first, summaries[events], np.roll(ends, 1))
+    fits &= ~is_last | (ends == frames.ends[events])
+    is_whole = np.ones(len(frames), np.bool_)
+    is_whole[events[~fits]] = False
+    return is_whole[events]
+
+
+def _zeroed(data: bytes, starts: Positions, widths: Positions) -> bytes:
+    copy = bytearray(data)
+    words: NDArray[np.uint32] = np.ndarray(len(copy) - 3, np.uint32, copy, strides=(1,))
+    words[starts] = 0
+    words[starts + widths - 4] = 0
+    return bytes(copy)

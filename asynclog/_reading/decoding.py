@@ -1,0 +1,207 @@
+"""From events to values. The legacy form and the tensor form of a kind give the same type."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from google.protobuf.struct_pb2 import Value
+
+from asynclog._formats.tfrecord_scan import Damage, Frames
+from asynclog._reading.selection import Selection
+from asynclog._reading.values import (
+    Kind,
+    LoggedAudio,
+    LoggedHistogram,
+    LoggedImage,
+    LoggedValue,
+)
+from asynclog._summaries import graph, hparams, text
+from asynclog._summaries.tensor_proto import DTYPE_CODES, to_array
+from asynclog.errors import CorruptDataError
+from asynclog.proto import Event, HistogramProto, Summary, TensorProto
+from asynclog.proto.plugins_pb2 import HParamsPluginData, TextPluginData
+from asynclog.proto.summary_pb2 import DATA_CLASS_SCALAR
+from asynclog.proto.tensor_pb2 import DT_BFLOAT16, DT_STRING
+
+_LEGACY_KINDS: dict[str | None, Kind] = {
+    "simple_value": "scalar",
+    "histo": "histogram",
+    "image": "image",
+    "audio": "audio",
+}
+_PLUGIN_KINDS: dict[str, Kind] = {
+    "scalars": "scalar",
+    "histograms": "histogram",
+    "images": "image",
+    "audio": "audio",
+    "text": "text",
+    "pr_curves": "pr_curve",
+    "mesh": "mesh",
+    "hparams": "other",
+    "custom_scalars": "other",
+}
+_AS_TYPED = TextPluginData(as_typed=True).SerializeToString()
+_REAL_CODES = {DT_BFLOAT16, *(code for dtype, code in DTYPE_CODES.items() if dtype.kind != "c")}
+_ARRAY_CODES = {DT_BFLOAT16, DT_STRING, *DTYPE_CODES.values()}
+
+
+def parse_event(payload: bytes) -> Event:
+    try:
+        return Event.FromString(payload)
+    # The pure-Python protobuf raises the second for a tag that is not UTF-8.
+    except (DecodeError, UnicodeDecodeError):
+        raise CorruptDataError(
+            f"a record is not an event: it starts with {payload[:16]!r}"
+        ) from None
+
+
+def decode_each(frames: Frames, decode: Callable[[bytes], list[Any]]) -> Iterator[Any]:
+    """What `decode` makes of each payload, with each `Damage` at its place in between."""
+    waiting = frames.damage[::-1]
+    for index, payload in enumerate(frames.payloads()):
+        while waiting and waiting[-1].offset < frames.offset + frames.starts[index]:
+            yield waiting.pop()
+        try:
+            items = decode(payload)
+        except CorruptDataError as error:
+            items = [frames.damage_at(index, error.reason)]
+        yield from items
+    yield from reversed(waiting)
+
+
+class RunDecoder:
+    """Decodes the events of one run, in order: a tag's metadata may come only once."""
+
+    def __init__(self, run: str, selection: Selection) -> None:
+        self.run = run
+        self.selection = selection
+        self.declared: dict[str, Kind] = {}  # by the first metadata of each tensor tag
+
+    def decode_frames(self, frames: Frames) -> Iterator[LoggedValue | Damage]:
+        return decode_each(frames, lambda payload: self.decode_event(parse_event(payload)))
+
+    def decode_event(self, event: Event) -> list[LoggedValue]:
+        run, step, wall_time, wanted = self.run, event.step, event.wall_time, self.selection
+        if event.HasField("graph_def") and "graph" in wanted.kinds and wanted.has_tag(graph.TAG):
+            return [LoggedValue(run, graph.TAG, step, wall_time, "graph", event.graph_def)]
+        decoded = []
+        for value in event.summary.value:
+            tag = value.tag
+            if wanted.has_tag(tag) and (kind := self.kind_of(value)) in wanted.kinds:
+                for item in _contents(value, kind):
+                    decoded.append(LoggedValue(run, tag, step, wall_time, kind, item))
+        return decoded
+
+    def kind_of(self, value: Summary.Value) -> Kind:
+        form = value.WhichOneof("value")
+        if form in _LEGACY_KINDS:
+            return _LEGACY_KINDS[form]
+        kind = declared_kind(value)
+        if kind == "other" and value.tag == hparams.TAG:
+            return "hparams"
+        if form is None:
+            return "other"
+        if kind is None:
+            kind = self.declared.get(value.tag, "tensor")
+        else:
+            self.declared.setdefault(value.tag, kind)
+        if value.tensor.dtype not in _ARRAY_CODES:
+            return "other"
+        return kind if _suits(value.tensor, kind) else "tensor"
+
+
+def declared_kind(value: Summary.Value) -> Kind | None:
+    """What a tensor's own metadata says it is."""
+    if value.metadata.data_class == DATA_CLASS_SCALAR:
+        return "scalar"
+    plugin = value.metadata.plugin_data.plugin_name
+    return _PLUGIN_KINDS.get(plugin, "tensor") if plugin else None
+
+
+def _suits(tensor: TensorProto, kind: Kind) -> bool:
+    shape = [dim.size for dim in tensor.tensor_shape.dim]
+    if kind == "scalar":
+        return tensor.dtype in _REAL_CODES and math.prod(shape) == 1
+    if kind == "histogram":
+        return tensor.dtype in _REAL_CODES and shape[1:] == [3]
+    if kind == "image":
+        return tensor.dtype == DT_STRING and len(shape) == 1
+    if kind == "audio":
+        return tensor.dtype == DT_STRING and (len(shape) == 1 or shape[1:] == [2])
+    return kind != "text" or tensor.dtype == DT_STRING
+
+
+def _contents(value: Summary.Value, kind: Kind) -> list[Any]:
+    """A list, because the tensor form holds any number of images or clips."""
+    if kind == "hparams":
+        return [_hparams(value.metadata.plugin_data.content)]
+    if kind == "other":
+        return [value]
+    if kind == "text":
+        return [_text(value)]
+    if value.HasField("tensor"):
+        return _tensor_contents(value.tensor, kind)
+    if kind == "scalar":
+        return [value.simple_value]
+    if kind == "image":
+        return [LoggedImage(value.image.encoded_image_string)]
+    if kind == "audio":
+        return [LoggedAudio(value.audio.encoded_audio_string)]
+    return [_legacy_histogram(value.histo)]
+
+
+def _tensor_contents(tensor: TensorProto, kind: Kind) -> list[Any]:
+    array = to_array(tensor)
+    if kind == "scalar":
+        return [float(array.item())]
+    if kind == "histogram":
+        return [LoggedHistogram(*array.T.astype(np.float64, order="C"))]
+    if kind == "image":
+        return [LoggedImage(data) for data in array[2:]]  # after the width and the height
+    if kind == "audio":
+        clips = array if array.ndim == 1 else array[:, 0]  # TensorFlow adds a column of labels
+        return [LoggedAudio(data) for data in clips]
+    return [array]
+
+
+def _text(value: Summary.Value) -> Any:
+    """A string, or nested lists of them."""
+    array = to_array(value.tensor)
+    cells = [cell.decode(errors="replace") for cell in array.flat]
+    if value.metadata.plugin_data.content == _AS_TYPED:
+        cells = [text.unwrap(cell) for cell in cells]
+    if len(cells) == 1 and array.ndim <= 1:  # PyTorch wraps its one string in a list
+        return cells[0]
+    return np.array(cells, object).reshape(array.shape).tolist()
+
+
+def _legacy_histogram(histogram: HistogramProto) -> LoggedHistogram:
+    counts = np.array(histogram.bucket, np.float64)
+    if len(histogram.bucket_limit) != len(counts):
+        raise CorruptDataError(
+            f"a histogram has {len(counts)} buckets but {len(histogram.bucket_limit)} limits"
+        )
+    # Writers on a fixed ladder of edges reach far past the data. As in TensorBoard, the minimum
+    # and the maximum are the outer edges.
+    edges = np.array([histogram.min, *histogram.bucket_limit], np.float64)
+    if histogram.min <= histogram.max:
+        edges = edges.clip(histogram.min, histogram.max)
+    return LoggedHistogram(edges[:-1], edges[1:], counts, histogram.sum, histogram.sum_squares)
+
+
+def _hparams(content: bytes) -> dict[str, Any]:
+    try:
+        values = HParamsPluginData.FromString(content).session_start_info.hparams
+    except (DecodeError, UnicodeDecodeError):
+        raise CorruptDataError("the hyperparameters of an event cannot be parsed") from None
+    return {name: _plain(values[name]) for name in sorted(values)}
+
+
+def _plain(value: Value) -> float | str | bool | None:
+    """TensorBoard shows nothing else."""
+    form = value.WhichOneof("kind") or ""
+    return getattr(value, form) if form in ("number_value", "string_value", "bool_value") else None

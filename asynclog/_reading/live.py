@@ -1,0 +1,206 @@
+"""`follow`: a log's values as they are written.
+
+The loop only hands values out. Listing, reading and decoding run on threads, a chunk at a time,
+and no file stays open between two reads, so there is nothing to release but the read in progress.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import errno
+import math
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from asynclog._formats.tfrecord_scan import Damage, Frames, FrameScanner
+from asynclog._io.sources import CHUNK_BYTES
+from asynclog._io.storage import (
+    RemoteStorage,
+    Storage,
+    StoredFile,
+    event_files,
+    open_storage,
+)
+from asynclog._io.urls import Location, StorageOptions
+from asynclog._reading.decoding import RunDecoder
+from asynclog._reading.scanning import (
+    DamagePolicy,
+    Inflater,
+    OnDamage,
+    check_on_damage,
+    require_log,
+)
+from asynclog._reading.selection import Names, Selection
+from asynclog._reading.streams import reporting_damage
+from asynclog._reading.values import LoggedValue
+from asynclog._util.warn import warn
+from asynclog.errors import InvalidValueError
+
+Decode = Callable[[RunDecoder, Frames], Iterable[LoggedValue | Damage]]
+
+POLL_INTERVAL = 0.25
+
+# About a millisecond of decoding. A thread that ran on would keep the GIL from the loop for five.
+_VALUES_PER_TURN = 256
+# A cancelled read gets this long to close its file. On a stalled disk it goes on by itself.
+_CLOSE_SECONDS = 1.0
+# Read again with each chunk, to tell a file that grew from another in its place. A few records,
+# with their checksums, are enough.
+_OVERLAP_BYTES = 256
+
+
+def follow(
+    logdir: Location,
+    *,
+    tags: Names = None,
+    kinds: Names = None,
+    poll_interval: float = POLL_INTERVAL,
+    on_damage: OnDamage = "raise",
+    storage_options: StorageOptions | None = None,
+) -> AsyncGenerator[LoggedValue, None]:
+    """Every value of a log from its start, and then each new one, until the caller stops.
+
+    New files and runs are picked up, and `logdir` need not exist yet. Cancelling the task or
+    leaving the `async for` leaves no file open. Once a URL has answered, an outage is a warning.
+    """
+    check_on_damage(on_damage)
+    if not isinstance(poll_interval, int | float) or not 0 < poll_interval < math.inf:
+        raise InvalidValueError(f"poll_interval must be seconds above 0, got {poll_interval!r}")
+    return _follow(logdir, storage_options, Selection(tags, kinds), on_damage, poll_interval)
+
+
+async def _follow(
+    logdir: Location,
+    storage_options: StorageOptions | None,
+    selection: Selection,
+    on_damage: OnDamage,
+    poll_interval: float,
+) -> AsyncGenerator[LoggedValue, None]:
+    storage = await asyncio.to_thread(open_storage, logdir, storage_options)
+    follower = Follower(storage, selection, on_damage)
+    while True:
+        async for value in follower.news():
+            yield value
+        await asyncio.sleep(poll_interval)
+
+
+class _Cursor:
+    """How far one file has been read."""
+
+    def __init__(self, name: str, on_damage: OnDamage) -> None:
+        self.position = 0
+        self.overlap = b""  # the last bytes before the position
+        self.policy = DamagePolicy(name, on_damage)
+        self.inflater = Inflater(name)
+        self.scanner = FrameScanner(resync=self.policy.skips)
+
+    def advance(self, chunk: bytes, size: int) -> Iterator[Frames]:
+        self.position += len(chunk)
+        self.overlap = (self.overlap + chunk[-_OVERLAP_BYTES:])[-_OVERLAP_BYTES:]
+        yield from map(self.scanner.feed, self.inflater.feed(chunk))
+        if self.position >= size:
+            yield self.scanner.pause()
+
+
+class Follower:
+    def __init__(self, storage: Storage, selection: Selection, on_damage: OnDamage) -> None:
+        self._storage = storage
+        self._selection = selection
+        self._on_damage = on_damage
+        self._decoders: dict[str, RunDecoder] = {}
+        self._cursors: dict[str, _Cursor] = {}
+        self._has_listed = self._in_outage = False
+
+    async def news(
+        self, decode: Decode = RunDecoder.decode_frames
+    ) -> AsyncGenerator[LoggedValue, None]:
+        """One pass: what has been written since the last one."""
+        try:
+            async with contextlib.aclosing(self._news(decode)) as values:
+                async for value in values:
+                    yield value
+        except OSError as error:
+            is_outage = isinstance(self._storage, RemoteStorage) and error.errno == errno.EIO
+            if not (is_outage and self._has_listed):
+                raise
+            if not self._in_outage:
+                warn(f"{error.strerror}; still trying")
+            self._in_outage = True
+        else:
+            self._in_outage = False
+
+    async def _news(self, decode: Decode) -> AsyncGenerator[LoggedValue, None]:
+        for file in await asyncio.to_thread(self._changed_files):
+            cursor = self._cursor_of(file)
+            decoder = self._decoders.setdefault(file.run, RunDecoder(file.run, self._selection))
+            # Only as far as the listing saw, or a busy run would keep the others waiting.
+            while cursor.position < file.size:
+                data = await self._read(file, cursor)
+                if not (chunk := data[len(cursor.overlap) :]):  # deleted or cut since the listing
+                    break
+                if not data.startswith(cursor.overlap):
+                    cursor = self._start_again(file, "was replaced")
+                    continue
+                batches = (require_log(file, each) for each in cursor.advance(chunk, file.size))
+                items = (item for frames in batches for item in decode(decoder, frames))
+                while turn := await asyncio.to_thread(list, islice(items, _VALUES_PER_TURN)):
+                    for value in reporting_damage(turn, cursor.policy):
+                        yield value
+            if damage := cursor.inflater.damage(file.size):
+                cursor.policy.report(damage)
+            cursor.policy.sum_up()
+
+    def _changed_files(self) -> list[StoredFile]:
+        try:
+            files = event_files(self._storage)
+        except FileNotFoundError:
+            files = []
+        self._has_listed = True
+        # What was deleted may be made again under the same name.
+        runs, paths = {file.run for file in files}, {file.path for file in files}
+        self._decoders = {run: each for run, each in self._decoders.items() if run in runs}
+        self._cursors = {path: each for path, each in self._cursors.items() if path in paths}
+        positions = {path: cursor.position for path, cursor in self._cursors.items()}
+        return [file for file in files if file.size != positions.get(file.path, 0)]
+
+    def _cursor_of(self, file: StoredFile) -> _Cursor:
+        if (cursor := self._cursors.get(file.path)) is None:
+            cursor = self._cursors[file.path] = _Cursor(file.name, self._on_damage)
+        elif file.size < cursor.position:
+            cursor = self._start_again(file, f"has shrunk to {file.size:,} bytes")
+        return cursor
+
+    def _start_again(self, file: StoredFile, why: str) -> _Cursor:
+        warn(f"{file.name} {why}: reading it from the start again")
+        del self._cursors[file.path]
+        return self._cursor_of(file)
+
+    async def _read(self, file: StoredFile, cursor: _Cursor) -> bytes:
+        start = cursor.position - len(cursor.overlap)
+        end = min(cursor.position + CHUNK_BYTES, file.size)
+        try:
+            if isinstance(self._storage, RemoteStorage):
+                return await asyncio.to_thread(self._storage.read_range, file, start, end)
+            return await _finishing(_read_range(file.path, start, end))
+        except FileNotFoundError:
+            return b""
+
+
+async def _read_range(path: str, start: int, end: int) -> bytes:
+    import aiofiles
+
+    async with aiofiles.open(path, "rb") as stream:
+        await stream.seek(start)
+        return await stream.read(end - start)
+
+
+async def _finishing(read: Coroutine[Any, Any, bytes]) -> bytes:
+    """Cancelling aiofiles while it opens or closes a file would leave that file open."""
+    task = asyncio.create_task(read)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.wait([task], timeout=_CLOSE_SECONDS)
+        raise

@@ -1,0 +1,126 @@
+"""A stored file as batches of verified records, and what happens to its damage."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from asynclog._formats.compression import AutoDecompressor
+from asynclog._formats.signatures import Compression
+from asynclog._formats.tfrecord_scan import Damage, Frames, FrameScanner
+from asynclog._io.sources import CHUNK_BYTES
+from asynclog._io.storage import EVENT_FILE_MARK, Storage, StoredFile, Stream
+from asynclog._reading.decoding import parse_event
+from asynclog._util.warn import warn
+from asynclog.errors import CorruptDataError, InvalidValueError, TruncatedDataError
+
+OnDamage = Literal["raise", "skip"]
+Progress = Callable[[int], object]
+
+# Past this, one warning sums up the rest: a shredded file would give millions.
+_MAX_WARNINGS_PER_FILE = 10
+
+
+def check_on_damage(on_damage: OnDamage) -> None:
+    if on_damage not in ("raise", "skip"):
+        raise InvalidValueError(f"on_damage must be 'raise' or 'skip', got {on_damage!r}")
+
+
+class DamagePolicy:
+    """Raises or warns for the damage of one file."""
+
+    def __init__(self, name: str, on_damage: OnDamage) -> None:
+        self.skips = on_damage == "skip"
+        self._name = name
+        self._places = 0
+        self._unreported: list[Damage] = []
+
+    def report(self, damage: Damage) -> None:
+        if not self.skips:
+            raise CorruptDataError(damage.reason, self._name, damage.offset)
+        self._places += 1
+        if self._places > _MAX_WARNINGS_PER_FILE:
+            self._unreported.append(damage)
+        else:
+            warn(
+                f"{self._name}, offset {damage.offset}: "
+                f"skipped {damage.size:,} damaged bytes: {damage.reason}"
+            )
+
+    def sum_up(self) -> None:
+        rest, self._unreported = self._unreported, []
+        if rest:
+            size = sum(damage.size for damage in rest)
+            warn(f"{self._name}: skipped {size:,} more damaged bytes in {len(rest):,} places")
+
+
+class Inflater:
+    """Passes a file's chunks on, decompressed if need be, until the compression is damaged."""
+
+    def __init__(self, name: str) -> None:
+        self.failure: CorruptDataError | None = None
+        self._input = AutoDecompressor(name)
+
+    @property
+    def compression(self) -> Compression | None:
+        return self._input.compression
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        """An empty chunk is the end of the file."""
+        if self.failure is None:
+            try:
+                yield from self._input.feed(chunk)
+            except CorruptDataError as error:
+                self.failure = error
+
+    def read(self, stream: Stream, progress: Progress | None = None) -> Iterator[bytes]:
+        """The whole of a stream."""
+        for chunk in read_chunks(stream, progress):
+            yield from self.feed(chunk)
+        yield from self.feed(b"")
+        if self.failure is None:
+            try:
+                self._input.finish()
+            except TruncatedDataError as error:
+                self.failure = error
+
+    def damage(self, file_size: int) -> Damage | None:
+        """Damaged compression takes the rest of the file with it. A cut stream is a cut tail."""
+        if self.failure is None or isinstance(self.failure, TruncatedDataError):
+            return None
+        offset = self.failure.offset or 0
+        return Damage(offset, file_size - offset, self.failure.reason)
+
+
+def read_chunks(stream: Stream, progress: Progress | None) -> Iterator[bytes]:
+    while chunk := stream.read(CHUNK_BYTES):
+        if progress:
+            progress(len(chunk))
+        yield chunk
+
+
+def require_log(file: StoredFile, frames: Frames) -> Frames:
+    """A dataset has the same frames, and protobuf takes its records for events with no fields."""
+    if frames.offset == 0 and len(frames) and EVENT_FILE_MARK not in file.basename:
+        with contextlib.suppress(CorruptDataError):
+            if parse_event(next(frames.payloads())).ListFields():
+                return frames
+        raise InvalidValueError(
+            f"{file.name} is not a log, as its first record is not an event: "
+            "asynclog.tfrecord reads other TFRecord files"
+        )
+    return frames
+
+
+def read_frames(
+    storage: Storage, file: StoredFile, policy: DamagePolicy, progress: Progress | None = None
+) -> Iterator[Frames]:
+    """The caller reports each batch's damage, so that it comes after the records before it."""
+    inflater, scanner = Inflater(file.name), FrameScanner(resync=policy.skips)
+    with storage.open(file) as stream:
+        for frames in scanner.scan(inflater.read(stream, progress)):
+            yield require_log(file, frames)
+    if damage := inflater.damage(file.size):
+        policy.report(damage)
+    policy.sum_up()

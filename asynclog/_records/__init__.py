@@ -1,1 +1,0 @@
-"""Record readers and writers for any codec: the queue, the worker thread and the sinks."""

@@ -1,0 +1,1 @@
+"""Logging to a URL: the local spool, and its uploader."""

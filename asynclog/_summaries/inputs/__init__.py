@@ -1,0 +1,1 @@
+"""The callers' values as arrays, pixels, cells and messages."""

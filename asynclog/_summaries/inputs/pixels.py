@@ -1,0 +1,167 @@
+"""Pictures of any origin, layout and dtype as (height, width, channels) of uint8."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from asynclog._summaries.draft import Note, check_size, invalid, show
+from asynclog._summaries.inputs.arrays import Array, as_real_array
+
+ValueRange = tuple[float, float]
+
+MAX_CHANNELS = 4
+_PLAIN_MODES = ("L", "LA", "RGB", "RGBA")
+
+
+def is_picture_object(value: object) -> bool:
+    """Whether this is a PIL image or a matplotlib figure."""
+    return hasattr(value, "getbands") or hasattr(value, "savefig")
+
+
+def as_picture(tag: str, image: Any, layout: str | None, has_range: bool) -> Array:
+    """A view of shape (height, width, channels), still in its own dtype. For the caller."""
+    if is_picture_object(image):
+        is_pillow = hasattr(image, "getbands")
+        array = _from_pillow(tag, image, has_range) if is_pillow else _from_figure(tag, image)
+        layout = "HWC"[: array.ndim]
+    else:
+        array = as_real_array(tag, image)
+    picture = arrange(tag, array, layout or _infer_layout(tag, array.shape), "HWC")
+    check_size(tag, picture.size)
+    return picture
+
+
+def arrange(tag: str, array: Array, layout: object, wanted: str, keyword: str = "layout=") -> Array:
+    """The array with its axes in the order `wanted`. A missing channel axis is added.
+
+    `keyword` is how the caller gave the layout, for messages.
+    """
+    axes = layout.upper() if isinstance(layout, str) else ""
+    if sorted(axes) not in (sorted(wanted), sorted(wanted.replace("C", ""))):
+        raise invalid(tag, f"{keyword}{show(layout)} is not an order of the axes {wanted}")
+    if len(axes) != array.ndim:
+        raise invalid(tag, f"{keyword}{show(layout)} does not fit the shape {array.shape}")
+    if not array.size:
+        raise invalid(tag, f"the shape {array.shape} holds no pixels")
+    if "C" not in axes:
+        array, axes = array[..., None], axes + "C"
+    if (channels := array.shape[axes.index("C")]) > MAX_CHANNELS:
+        raise invalid(tag, f"{keyword}{show(layout)} gives {channels} channels; use 1 to 4")
+    return array.transpose([axes.index(axis) for axis in wanted])
+
+
+def _infer_layout(tag: str, shape: tuple[int, ...]) -> str:
+    if len(shape) == 2:
+        return "HW"
+    if len(shape) != 3:
+        hint = "; write_image_list takes a batch" if len(shape) == 4 else ""
+        raise invalid(tag, f"an image has 2 or 3 axes, not the shape {shape}{hint}")
+    first, last = shape[0] <= MAX_CHANNELS, shape[2] <= MAX_CHANNELS
+    if first and last:
+        raise invalid(tag, f"the shape {shape} is ambiguous; pass layout='HWC' or layout='CHW'")
+    if not (first or last):
+        raise invalid(tag, f"neither end of the shape {shape} is 1 to 4 channels")
+    return "CHW" if first else "HWC"
+
+
+def check_value_range(tag: str, value_range: Any) -> ValueRange | None:
+    if value_range is None:
+        return None
+    bounds = as_real_array(tag, value_range).astype(float)
+    if bounds.shape != (2,) or not 0 < bounds.item(1) - bounds.item(0) < math.inf:
+        raise invalid(tag, f"value_range={show(value_range)} is not a finite (low, high)")
+    return bounds.item(0), bounds.item(1)
+
+
+def usual_range(dtype: np.dtype[Any]) -> ValueRange:
+    """Floats and booleans span 0 to 1, uint16 its whole range, and other integers 0 to 255."""
+    is_uint16 = dtype.kind == "u" and dtype.itemsize == 2
+    return 0, 1 if dtype.kind in "bf" else 65535 if is_uint16 else 255
+
+
+def to_uint8(note: Note, tag: str, array: Array, value_range: ValueRange | None) -> Array:
+    dtype = array.dtype
+    low, high = value_range or usual_range(dtype)
+    if dtype == np.uint8 and (low, high) == (0, 255):
+        return array
+    # float32 is quicker, and exact enough unless the range is far from zero or extreme.
+    exact = dtype.itemsize <= 4 and low == 0 and 1e-30 < high < 1e30
+    with np.errstate(over="ignore", invalid="ignore"):
+        scaled: Array = array.astype(np.float32 if exact else np.float64, order="C")
+        if low:
+            scaled -= low
+        scaled *= 255 / (high - low)
+    scaled += 0.5  # so that the cast rounds
+    if not (scaled.min() >= 0 and scaled.max() < 256):
+        hint = "" if value_range else "; pass value_range= if the image has another range"
+        problem = f"pixels outside {low:g} to {high:g} were clipped, and NaN is shown as black"
+        note(tag, "range", problem + hint)
+        np.fmin(np.fmax(scaled, 0, out=scaled), 255, out=scaled)  # fmax turns NaN into 0
+    return scaled.astype(np.uint8)
+
+
+def without_alpha(picture: Array) -> Array:
+    """uint8 pixels as they look on a white page."""
+    if picture.shape[-1] in (1, 3):
+        return picture
+    opacity = picture[..., -1:] / np.float32(255)
+    blended: Array = picture[..., :-1] * opacity + 255 * (1 - opacity) + 0.5
+    return blended.astype(np.uint8)
+
+
+def load_pillow() -> None:
+    """Import Pillow and its usual plugins now, on the caller, for a draft that needs them."""
+    from PIL import Image
+
+    Image.preinit()
+
+
+def to_pillow(picture: Array) -> Any:
+    """`picture` is uint8, of shape (height, width, channels)."""
+    from PIL import Image
+
+    return Image.fromarray(
+        np.ascontiguousarray(picture[..., 0] if picture.shape[2] == 1 else picture)
+    )
+
+
+def _from_pillow(tag: str, image: Any, has_range: bool) -> Array:
+    try:
+        mode = image.mode
+        if mode in ("I", "F") or mode.startswith("I;16"):
+            return np.asarray(image) if has_range else _from_deep_gray(np.asarray(image))
+        if mode == "La":
+            image = image.convert("LA")
+        elif mode not in _PLAIN_MODES or "transparency" in image.info:
+            image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+        return np.asarray(image)
+    except (OSError, ValueError) as error:
+        raise invalid(tag, f"Pillow cannot read the image: {error}") from error
+
+
+def _from_deep_gray(array: Array) -> Array:
+    """Modes I and F have no fixed range: take the usual one that holds the values."""
+    if array.dtype.kind == "u" or not array.size:
+        return array
+    peak = np.fmax.reduce(array, axis=None)
+    if peak > 2 * 255:  # a little over a range is that range, clipped
+        return array / 65535
+    return array / 255 if array.dtype.kind == "f" and peak > 2 else array
+
+
+def _from_figure(tag: str, figure: Any) -> Array:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    figure = getattr(figure, "figure", figure)  # a seaborn grid holds one
+    original = figure.canvas
+    try:
+        canvas = FigureCanvasAgg(figure)
+        canvas.draw()
+        return np.asarray(canvas.buffer_rgba())
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise invalid(tag, f"matplotlib cannot draw the figure: {error}") from error
+    finally:
+        figure.set_canvas(original)

@@ -1,0 +1,98 @@
+"""Which format a file has: by its content, and by its name only where damage hides that."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from typing import Literal
+
+from asynclog._formats.recordio import MAGIC
+from asynclog._formats.signatures import describe_start, is_tfrecord
+from asynclog._formats.tfrecord_scan import FrameScanner
+from asynclog._io.storage import EVENT_FILE_MARK, Storage, StoredFile, event_files
+from asynclog._reading.decoding import parse_event
+from asynclog._reading.scanning import Inflater
+from asynclog.errors import CorruptDataError, InvalidValueError
+from asynclog.idx import parse_magic
+
+Format = Literal["log", "tfrecord", "recordio", "idx"]
+
+TITLES: dict[Format, str] = {
+    "log": "event file",
+    "tfrecord": "TFRecord",
+    "recordio": "RecordIO",
+    "idx": "IDX",
+}
+
+_USUAL_NAMES: dict[Format, str] = {
+    "tfrecord": r"\.tfrec(ords?)?(-\d+-of-\d+)?(\.(gz|zz|zlib))?$",
+    "recordio": r"\.rec$",
+    "idx": r"idx\d-[a-z]+(\.(gz|xz))?$",
+}
+_MAX_IDX_DIMENSIONS = 8  # the magic number is weak, and more is likelier to be another format
+
+
+def log_files(storage: Storage) -> list[StoredFile]:
+    if files := event_files(storage):
+        return files
+    raise InvalidValueError(f"{storage.name} holds no event files")
+
+
+def classify(
+    storage: Storage, *, datasets_beside_logs: bool = False
+) -> list[tuple[StoredFile, Format]]:
+    """The one file at a location; or else a folder's event files; or else its dataset files."""
+    files = event_files(storage)
+    if files and files[0].relative:
+        logs: list[tuple[StoredFile, Format]] = [(file, "log") for file in files]
+        if not datasets_beside_logs:
+            return logs
+        others = [file for file in storage.list_files() if EVENT_FILE_MARK not in file.basename]
+        return logs + _recognised(storage, others)
+    if os.path.exists(storage.name) and files and not os.path.isfile(storage.name):
+        raise InvalidValueError(f"{storage.name} is not a regular file, and must be read twice")
+    if found := _recognised(storage, files or storage.list_files()):
+        return found
+    raise InvalidValueError(f"{storage.name} holds no event, TFRecord, RecordIO or IDX files")
+
+
+def _recognised(storage: Storage, files: list[StoredFile]) -> list[tuple[StoredFile, Format]]:
+    found = []
+    for file in sorted(files, key=lambda file: file.relative):
+        with storage.open(file) as stream:
+            head = next(Inflater(file.name).read(stream), b"")
+        if kind := _format_of(file, head):
+            found.append((file, kind))
+        elif not file.relative:
+            what = describe_start(head) if head else "it is empty"
+            raise CorruptDataError(f"not a log, TFRecord, RecordIO or IDX file: {what}", file.name)
+    return found
+
+
+def _format_of(file: StoredFile, head: bytes) -> Format | None:
+    if EVENT_FILE_MARK in file.basename and not file.relative:
+        return "log"
+    if is_tfrecord(head):
+        return _format_of_frames(head) or "tfrecord"
+    if head.startswith(MAGIC):
+        return "recordio"
+    with contextlib.suppress(CorruptDataError):
+        if parse_magic(head)[1] <= _MAX_IDX_DIMENSIONS:
+            return "idx"
+    for kind, name in _USUAL_NAMES.items():
+        if re.search(name, file.basename, re.IGNORECASE):
+            return kind
+    # In a folder, good frames further on are more likely those of an archive.
+    return None if file.relative else _format_of_frames(head)
+
+
+def _format_of_frames(head: bytes) -> Format | None:
+    payload = next(FrameScanner(resync=True).feed(head).payloads(), None)
+    if payload is None:
+        return None
+    with contextlib.suppress(CorruptDataError):
+        event = parse_event(payload)
+        if event.file_version.startswith("brain.Event") or event.summary.value:
+            return "log"
+    return "tfrecord"
