@@ -71,12 +71,20 @@ if TYPE_CHECKING:
         read_values,
     )
 else:
-    _HOMES = {"Aggregator": "_metrics.aggregator", "SummaryWriter": "_compat.summary_writer"}
+    _HOMES = {
+        "Aggregator": "_metrics.aggregator",
+        "Metrics": "_metrics.metrics",
+        "SummaryWriter": "_compat.summary_writer",
+        "copy_log": "_tools.copy",
+        "merge_runs": "_tools.merge",
+        "read_hparams": "_reading",
+        "reduce_runs": "_tools.reduce",
+    }
 
     def __getattr__(name: str) -> object:
         if name in ("idx", "recordio", "tfrecord"):
             return importlib.import_module(f"asynclog.{name}")
-        if name not in __all__:
+        if name not in __all__ and name not in _HOMES:
             raise AttributeError(f"module 'asynclog' has no attribute {name!r}")
         home = importlib.import_module(f"asynclog.{_HOMES.get(name, '_reading')}")
         globals()[name] = getattr(home, name)

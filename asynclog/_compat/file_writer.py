@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from asynclog._events.config import EventWriterConfig
-from asynclog._events.family import RunFamily
 from asynclog._events.log import EventLog
 from asynclog._events.meta import MIN_STEP, Step, as_seconds, as_step, resolve
 from asynclog._events.naming import Naming
@@ -29,6 +28,7 @@ from asynclog._summaries.draft import Draft, explain, show
 from asynclog._summaries.inputs.messages import as_message
 from asynclog._util.forks import reset_after_fork
 from asynclog._util.pending_warnings import PendingWarnings
+from asynclog._writer.family import WriterFamily
 from asynclog.errors import AsynclogError, AsynclogWarning, InvalidValueError, WriterClosedError
 from asynclog.proto import Event, Summary
 
@@ -55,7 +55,7 @@ class FileWriter:
         log_dir: str,
         naming: Naming,
         config: EventWriterConfig,
-        family: RunFamily | None = None,
+        family: WriterFamily | None = None,
         is_in_child: bool = False,
     ) -> None:
         self._log_dir = log_dir

@@ -8,7 +8,6 @@ from time import time
 from typing import Any, cast
 
 from asynclog._events.meta import resolve
-from asynclog._events.side_files import FolderSink, SideFiles
 from asynclog._events.tags import MAX_REMEMBERED, TagState, TagTable
 from asynclog._formats import wire
 from asynclog._formats.codec import check_payload_size
@@ -18,6 +17,7 @@ from asynclog._summaries.draft import Draft, Note, SaveFiles, check_tag, explain
 from asynclog._summaries.inputs.messages import as_message
 from asynclog._summaries.scalar import PLAIN_NUMBERS, Template
 from asynclog._writer.records import DeferredRecord, Parts, Record, WriteSideFiles
+from asynclog._writer.side_files import Folder, SideFiles
 from asynclog._writer.sink import Sink
 from asynclog.errors import AsynclogError, InvalidValueError
 from asynclog.proto import Event, SessionLog
@@ -208,7 +208,7 @@ class _SavingFiles:
         self._files: SideFiles | None = None
 
     def __call__(self, sink: Sink) -> Parts | None:
-        self._files = self._files or SideFiles(self._save, cast(FolderSink, sink))
+        self._files = self._files or SideFiles(self._save, cast(Folder, sink))
         try:
             failure = self._files.store()
         except OSError:

@@ -11,13 +11,14 @@ from typing import Any
 
 from asynclog._events.config import URL_SETTINGS, EventWriterConfig, refuse_settings
 from asynclog._events.encoder import EventEncoder
-from asynclog._events.family import RunFamily
-from asynclog._events.file_sink import EventFileSink, preamble
+from asynclog._events.files import EventFiles, preamble, run_sink
 from asynclog._events.naming import Naming, child_run, claim_run
 from asynclog._io import urls
 from asynclog._io.urls import Location
 from asynclog._summaries.draft import Note, show
 from asynclog._util.pending_warnings import PendingWarnings
+from asynclog._writer.family import WriterFamily
+from asynclog._writer.folder import FolderSink
 from asynclog._writer.handle import Handle
 from asynclog._writer.records import Record
 from asynclog._writer.sink import NoSink, Sink
@@ -37,7 +38,7 @@ _MAX_RECEIVED = 16
 class EventLog(Handle):
     """Adds events to a handle. Owns their encoder, and where this process's events go."""
 
-    def __init__(self, sink: Sink, config: EventWriterConfig, family: RunFamily) -> None:
+    def __init__(self, sink: Sink, config: EventWriterConfig, family: WriterFamily) -> None:
         super().__init__(sink if config.enabled else NoSink(), config, family.worker)
         self.config = config
         self.enabled = config.enabled
@@ -53,7 +54,7 @@ class EventLog(Handle):
         logdir: Location,
         naming: Naming,
         config: EventWriterConfig,
-        family: RunFamily | None = None,
+        family: WriterFamily | None = None,
         *,
         is_in_child: bool = False,
     ) -> EventLog:
@@ -61,13 +62,8 @@ class EventLog(Handle):
         _check_location(logdir, "the log directory")
         location = urls.as_url(logdir) if urls.is_url(logdir) else str(_absolute(logdir))
         is_in_child = is_in_child or (family is None and not claim_run(location))
-        target, family = child_run(location) if is_in_child else location, family or RunFamily()
-        if urls.is_url(location):
-            from asynclog._remote.spool_sink import SpoolSink
-
-            log = cls(SpoolSink(target, naming, config, family), config, family)
-        else:
-            log = cls(EventFileSink(Path(target), naming, config, family), config, family)
+        target, family = child_run(location) if is_in_child else location, family or WriterFamily()
+        log = cls(run_sink(target, naming, config, family), config, family)
         log._run, log.is_in_child = (location, naming), is_in_child
         return log
 
@@ -88,8 +84,9 @@ class EventLog(Handle):
         _check_location(path, "the path")
         if urls.is_url(path):
             raise InvalidValueError("create writes one local file; pass a URL as the log directory")
-        file, family = _absolute(path), RunFamily()
-        return cls(EventFileSink(file.parent, file.name, config, family), config, family)
+        file, family = _absolute(path), WriterFamily()
+        series = EventFiles(Naming(), config, fixed_name=file.name)
+        return cls(FolderSink(file.parent, None, series=series, family=family), config, family)
 
     @classmethod
     def on_stream(
@@ -101,7 +98,7 @@ class EventLog(Handle):
         refuse_settings(config, "from_writer", "max_file_bytes", "fsync_interval", *URL_SETTINGS)
         sink = kind(stream, partial(preamble, config.purge_step))
         sink.noun = "event"
-        return cls(sink, config, RunFamily())
+        return cls(sink, config, WriterFamily())
 
     def on_refusal(self, record: Record) -> None:
         self.encoder.retract(record)
@@ -128,7 +125,7 @@ def _receive(
     naming: Naming,
     config: EventWriterConfig,
     is_closed: bool,
-    family: RunFamily | None = None,
+    family: WriterFamily | None = None,
 ) -> EventLog:
     log = _by_token.get(token)
     if log is None or (log.is_closed and not is_closed):

@@ -9,7 +9,6 @@ from collections.abc import Generator, Iterator
 from asynclog._formats import deflate
 from asynclog._formats.signatures import HEAD_BYTES, Compression, detect_compression
 from asynclog._formats.tfrecord import HEADER_BYTES
-from asynclog._io.sources import ByteSource
 from asynclog.errors import CorruptDataError, InvalidValueError, TruncatedDataError
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
@@ -114,14 +113,14 @@ class AutoDecompressor:
 class InflatedStream:
     """A compressed source, read as a binary stream of its content."""
 
-    def __init__(self, source: ByteSource, compression: Compression) -> None:
-        self.name = source.name
-        self._pieces = self._inflate(source, Decompressor(compression, source.name))
+    def __init__(self, name: str, chunks: Iterator[bytes], compression: Compression) -> None:
+        self.name = name
+        self._pieces = self._inflate(chunks, Decompressor(compression, name))
         self._piece = b""
 
     @staticmethod
-    def _inflate(source: ByteSource, decompressor: Decompressor) -> Iterator[bytes]:
-        for chunk in source.chunks():
+    def _inflate(chunks: Iterator[bytes], decompressor: Decompressor) -> Iterator[bytes]:
+        for chunk in chunks:
             yield from filter(None, decompressor.feed(chunk))
         decompressor.finish()
 

@@ -6,10 +6,10 @@ import math
 import struct
 
 import numpy as np
+from numpy.typing import NDArray
 
 from asynclog._formats.deflate import zlib
 from asynclog._formats.wire import Parts
-from asynclog._summaries.inputs.arrays import Array
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
@@ -18,7 +18,7 @@ _LEVEL = 1
 _HEADER_BYTES = 256
 
 
-def encode(pixels: Array) -> Parts:
+def encode(pixels: NDArray[np.uint8]) -> Parts:
     """`pixels` is uint8, of shape (height, width, channels)."""
     height, width, channels = pixels.shape
     rows = pixels.reshape(height, width * channels)

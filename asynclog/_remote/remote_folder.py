@@ -9,28 +9,29 @@ from __future__ import annotations
 import contextlib
 import errno
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from asynclog._events.naming import Naming
 from asynclog._io.storage import RemoteStorage
 from asynclog._io.urls import StorageOptions, redact
 from asynclog._util.forks import holding_back_forks
 from asynclog.errors import InvalidValueError
 
 Result = TypeVar("Result")
+# Given the names that exist and a wanted one, gives a name that sorts after them.
+NextName = Callable[[Iterable[str], str], str]
 
 # The files that a writer reads back, and so has to ask for by name where it may not list.
 _READ_BACK = frozenset({"projector_config.pbtxt"})
 
 
 class RemoteFolder:
-    def __init__(self, url: str, naming: Naming, options: StorageOptions | None) -> None:
+    def __init__(self, url: str, next_name: NextName, options: StorageOptions | None) -> None:
         self.name = redact(url)
         self._url = url
-        self._naming = naming
+        self._next_name = next_name
         self._options = dict(options or {})
         self._storage: RemoteStorage | None = None
         self._has_tried = False
@@ -113,7 +114,7 @@ class RemoteFolder:
         last = self._last_segment
         if last is None or last[0] != local_name:
             earlier = last[1:] if last else self.first_listing or ()
-            last = self._last_segment = local_name, self._naming.next_name(earlier, local_name)
+            last = self._last_segment = local_name, self._next_name(earlier, local_name)
         return last[1]
 
 

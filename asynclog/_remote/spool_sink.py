@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
-import dataclasses
 import errno
 import importlib.util
 import math
@@ -16,20 +15,20 @@ import re
 import sys
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from pathlib import Path
+from typing import Protocol
 
-from asynclog._events.config import EventWriterConfig
-from asynclog._events.family import RunFamily
-from asynclog._events.file_sink import EventFileSink
-from asynclog._events.naming import Naming, child_run
 from asynclog._io import urls
-from asynclog._remote.remote_folder import RemoteFolder
+from asynclog._io.sources import StrPath
+from asynclog._remote.remote_folder import NextName, RemoteFolder
 from asynclog._remote.uploader import Upload, Uploader
 from asynclog._writer.file import AppendFile
+from asynclog._writer.folder import FolderSink
 from asynclog._writer.records import Chunk
 from asynclog._writer.sink import Sink
+from asynclog._writer.worker import Worker
 
 # Small enough to upload within the default `close_timeout` on a slow link.
 _SEGMENT_BYTES = 8 * 2**20
@@ -40,26 +39,51 @@ _PREAMBLE_BYTES = 256  # at most, with the purge markers
 _PERMANENT_ERRNOS = frozenset((errno.ENOENT, errno.EACCES, errno.EINVAL, errno.ECANCELED))
 
 
+class SpoolSettings(Protocol):
+    """The writer's settings that concern a URL."""
+
+    @property
+    def max_file_bytes(self) -> int | None: ...
+    @property
+    def upload_interval(self) -> float: ...
+    @property
+    def max_spool_bytes(self) -> int: ...
+    @property
+    def spool_dir(self) -> StrPath | None: ...
+    @property
+    def storage_options(self) -> urls.StorageOptions | None: ...
+
+
 class SpoolSink(Sink):
-    """Wraps the event files of the spool. Owns when a segment ends, and the spool's bound."""
+    """Wraps the sink of the spool's folder. Owns when a segment ends, and the spool's bound.
+
+    `make_folder(directory, max_file_bytes, on_finished)` makes that sink, and `make_for_child`
+    this one's counterpart in a forked child.
+    """
 
     noun = "event"
     is_local = True
 
     def __init__(
-        self, url: str, naming: Naming, config: EventWriterConfig, family: RunFamily
+        self,
+        url: str,
+        config: SpoolSettings,
+        upload_worker: Worker,
+        next_name: NextName,
+        make_folder: Callable[[Path, int, Callable[[AppendFile], None]], FolderSink],
+        make_for_child: Callable[[], Sink],
     ) -> None:
         if importlib.util.find_spec("fsspec") is None:
             urls.open_filesystem(url)  # raises, and names the extra
-        self._url, self._naming, self._config, self._family = url, naming, config, family
+        self._config = config
+        self._make_for_child = make_for_child
         # Several segments fit in the spool, so that writing goes on while one is uploaded.
         segment_bytes = min(config.max_file_bytes or _SEGMENT_BYTES, config.max_spool_bytes / 4)
-        local = dataclasses.replace(config, max_file_bytes=math.ceil(min(segment_bytes, 2**40)))
         spool = _spool_directory(urls.redact(url), config)
-        self._files = EventFileSink(spool, naming, local, family, self._upload_segment)
+        self._files = make_folder(spool, math.ceil(min(segment_bytes, 2**40)), self._upload_segment)
         super().__init__(self._files.status)
-        self._remote = RemoteFolder(url, naming, config.storage_options)
-        self._uploader = Uploader(spool, self._remote, self.status, family.upload_worker())
+        self._remote = RemoteFolder(url, next_name, config.storage_options)
+        self._uploader = Uploader(spool, self._remote, self.status, upload_worker)
         self._remembered: dict[str, bytes | None] = {}  # the files that `read_file` was asked for
 
     @property
@@ -153,7 +177,7 @@ class SpoolSink(Sink):
 
     def for_child(self) -> Sink:
         self._files.for_child()
-        return SpoolSink(child_run(self._url), self._naming, self._config, self._family)
+        return self._make_for_child()
 
     def _upload_segment(self, file: AppendFile) -> None:
         self._uploader.add(Upload(file.path.name, file.size, is_segment=True))
@@ -174,7 +198,7 @@ class SpoolSink(Sink):
                 )
 
 
-def _spool_directory(safe_url: str, config: EventWriterConfig) -> Path:
+def _spool_directory(safe_url: str, config: SpoolSettings) -> Path:
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.join("~", ".cache")
     root = config.spool_dir or os.path.join(cache, "asynclog", "spool")
     # A folder whose name has "tfevents" in it would break TensorBoard.

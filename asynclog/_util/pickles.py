@@ -7,6 +7,7 @@ classes and the attribute names inside a pickle are not: tests/release holds the
 from __future__ import annotations
 
 import importlib
+import inspect
 import sys
 import typing
 from importlib.machinery import ModuleSpec
@@ -34,7 +35,7 @@ def publish(module: str, *members: object) -> None:
     for member in members:
         if isinstance(member, type) and "._" in member.__module__:
             # Annotations are looked up in a class's module, so resolve them while that works.
-            if member.__dict__.get("__annotations__"):
+            if inspect.get_annotations(member):
                 member.__annotations__ = typing.get_type_hints(member)
             member.__module__ = module
 

@@ -41,7 +41,7 @@ def read_idx(source: Source, *, max_bytes: int = MAX_BYTES) -> NDArray[Any]:
     """
     with ByteSource(source) as file:
         if compression := detect_compression(file.peek(HEAD_BYTES)):
-            inflated = ByteSource(InflatedStream(file, compression))
+            inflated = ByteSource(InflatedStream(file.name, file.chunks(), compression))
             header = read_header(inflated.read_exact, file.name)
             if header.data_size > max_bytes:
                 raise CorruptDataError(

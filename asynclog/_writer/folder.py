@@ -1,25 +1,21 @@
-"""Event files on a local disk: their first records, their successors, and files beside them."""
+"""A local folder: a series of record files, and other files beside them."""
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import os
 import sys
-import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from time import monotonic
 
-from asynclog._events import side_files
-from asynclog._events.config import EventWriterConfig
-from asynclog._events.family import RunFamily
-from asynclog._events.naming import Naming, child_run, other_writer
-from asynclog._formats.tfrecord import TFRECORD
 from asynclog._io.durability import fsync_path, make_directories
+from asynclog._writer import side_files
+from asynclog._writer.family import WriterFamily
 from asynclog._writer.file import AppendFile, BrokenFileError
 from asynclog._writer.records import Chunk
-from asynclog._writer.sink import Sink
-from asynclog.proto import Event, SessionLog, SourceMetadata
+from asynclog._writer.sink import Sink, Status
 
 # Checking that the file is still there takes at most one part in this many of the time. On a local
 # disk that allows a check for every write; on a network mount, where it is a round trip, fewer.
@@ -27,24 +23,24 @@ _CHECK_SHARE = 5
 _CHECK_SECONDS = 1.0  # the longest gap between two checks, and the most credit that they save up
 
 
-def preamble(purge_step: int | None) -> bytes:
-    """The records that an event file starts with."""
-    now = time.time()
-    source = SourceMetadata(writer="asynclog")
-    events = [Event(wall_time=now, file_version="brain.Event:2", source_metadata=source)]
-    if purge_step is not None:
-        # Twice, because TensorBoard's Python loader ignores the first marker of a run.
-        start = SessionLog(status=SessionLog.START)
-        events += 2 * [Event(wall_time=now, step=int(purge_step), session_log=start)]
-    return TFRECORD.encode_many([event.SerializeToString() for event in events])
+class FileSeries(abc.ABC):
+    """What a folder's files are called, and what each starts with."""
+
+    fixed_name = ""  # if there is only one file, which is made again when it is deleted
+
+    @abc.abstractmethod
+    def create(self, directory: Path, status: Status) -> AppendFile:
+        """Make the next file."""
+
+    @abc.abstractmethod
+    def preamble(self, *, is_first: bool) -> bytes:
+        """The framed records that a file starts with."""
 
 
-class EventFileSink(Sink):
-    """A run's directory. Owns its current event file, and the paths that are not yet synced.
+class FolderSink(Sink):
+    """Owns the folder's current file, and the paths that are not yet synced.
 
-    With a `Naming`, each file is finished before the next, whose name sorts after it. With a
-    string, there is one file of that name, which is made again if it is deleted.
-    `on_finished` is told of each file that will not be written again.
+    Each file is finished before the next is made, and `on_finished` is told of it.
     """
 
     noun = "event"
@@ -53,20 +49,20 @@ class EventFileSink(Sink):
     def __init__(
         self,
         directory: Path,
-        naming: Naming | str,
-        config: EventWriterConfig,
-        family: RunFamily,
+        max_file_bytes: int | None,
         on_finished: Callable[[AppendFile], None] = lambda _: None,
+        *,
+        series: FileSeries,
+        family: WriterFamily,
+        make_for_child: Callable[[], Sink | None] = lambda: None,
     ) -> None:
         super().__init__()
         self.directory = directory
-        self._naming = naming
-        self._config = config
-        self._family = family
+        self._max_file_bytes = int(min(max_file_bytes or sys.maxsize, sys.maxsize))
         self._on_finished = on_finished
-        self._made_at = time.time()
-        self._max_file_bytes = int(min(config.max_file_bytes or sys.maxsize, sys.maxsize))
-        self._purge_step = config.purge_step
+        self._series = series
+        self._family = family
+        self._make_for_child = make_for_child
         self._file: AppendFile | None = None
         self._path: Path | None = None
         self._preamble = Chunk()
@@ -79,8 +75,7 @@ class EventFileSink(Sink):
 
     @property
     def name(self) -> str:
-        fixed_name = self._naming if isinstance(self._naming, str) else ""
-        return str(self._path or self.directory / fixed_name)
+        return str(self._path or self.directory / self._series.fixed_name)
 
     @property
     def file_size(self) -> int | None:
@@ -88,7 +83,7 @@ class EventFileSink(Sink):
         return None if self._file is None else self._file.size
 
     def check(self) -> None:
-        if isinstance(self._naming, str):
+        if self._series.fixed_name:
             return self.open()
         self._unsynced.update(make_directories(self.directory))
         # A folder needs the same permission as a file, and an object store's mount can remove it.
@@ -101,8 +96,8 @@ class EventFileSink(Sink):
         self._append(Chunk())
 
     def room(self) -> int:
-        if self._file is None and self._config.max_file_bytes:
-            return self._max_file_bytes - len(preamble(self._purge_step))
+        if self._file is None and self._max_file_bytes < sys.maxsize:
+            return self._max_file_bytes - len(self._series.preamble(is_first=self._path is None))
         return self._max_file_bytes - (self.file_size or 0)
 
     def write(self, chunk: Chunk) -> None:
@@ -125,7 +120,7 @@ class EventFileSink(Sink):
         if (file := self._file) is None or not file.is_regular:
             return False
         file.truncate(file.size - chunk.position)
-        if isinstance(self._naming, Naming):  # a live TensorBoard has read the part that is gone
+        if not self._series.fixed_name:  # a live TensorBoard has read the part that is gone
             self.finish_file()
         return True
 
@@ -182,42 +177,20 @@ class EventFileSink(Sink):
         self._family.note_closed(self)
         if self._file is not None:
             self._file.drop()
-        if isinstance(self._naming, str):
-            return None
-        directory = Path(child_run(str(self.directory)))
-        return EventFileSink(directory, self._naming, self._config, self._family)
+        return self._make_for_child()
 
     def _append(self, chunk: Chunk) -> AppendFile:
         file = self._file
         if file is None:
-            file = self._file = self._create()
+            self._unsynced.update(make_directories(self.directory))
+            file = self._file = self._series.create(self.directory, self.status)
+            self._preamble = Chunk(self._series.preamble(is_first=self._path is None))
             self._path = file.path
-            # In a later file, the marker would purge this writer's own points.
-            self._preamble, self._purge_step = Chunk(preamble(self._purge_step)), None
             chunk.rewind()
         if self._preamble.position < self._preamble.size:
             file.write(self._preamble)
         file.write(chunk)
         return file
-
-    def _create(self) -> AppendFile:
-        self._unsynced.update(make_directories(self.directory))
-        if isinstance(self._naming, str):
-            return AppendFile(self.directory / self._naming, "a", self.status)
-        # Listing for every file would make a long run's cost quadratic.
-        earlier = [self._path.name] if self._path else os.listdir(self.directory)
-        if self._path is None and (process := other_writer(earlier, since=self._made_at)):
-            self.status.warnings.add(
-                "shared",
-                f"process {process} also writes to {self.directory}, and TensorBoard lets two "
-                "writers of one run erase each other's points; give each its own directory",
-            )
-        while True:
-            name = self._naming.next_name(earlier)
-            try:
-                return AppendFile(self.directory / name, "x", self.status)
-            except FileExistsError:  # another writer was quicker
-                earlier = [name]
 
     def _leave_if_deleted(
         self, file: AppendFile, consequence: str = "the log goes on in a new file"
@@ -235,7 +208,7 @@ class EventFileSink(Sink):
         self._leave_if_deleted(file)
         # A file that has taken no event yet would only be followed by another like it.
         is_used = file.size > self._preamble.size or file.was_synced
-        if self._file is not None and isinstance(self._naming, Naming) and is_used:
+        if self._file is not None and not self._series.fixed_name and is_used:
             if not file.was_synced:
                 message = f"{file.path} went bad ({error}); the log goes on in a new file"
                 self.status.warnings.add("broken", message)

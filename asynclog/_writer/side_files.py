@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Protocol
 
 from asynclog._io.atomic import replacing
-from asynclog._summaries.draft import SaveFiles
 from asynclog._writer.records import SLICE_BYTES
 
 # The pauses before each try. On Windows, a file that another program is reading cannot be replaced.
@@ -18,7 +17,7 @@ _PAUSES = (0.0, 0.05, 0.25)
 _PROBE_BYTES = 4096
 
 
-class FolderSink(Protocol):
+class Folder(Protocol):
     def read_file(self, name: str) -> bytes | None:
         """The content of a file, or None when there is none. `name` is relative, with `/`."""
 
@@ -32,7 +31,7 @@ class FolderSink(Protocol):
 class SideFiles:
     """One record's files. Owns those that `save` has asked for, and whether it has run before."""
 
-    def __init__(self, save: SaveFiles, sink: FolderSink) -> None:
+    def __init__(self, save: Callable[[SideFiles], None], sink: Folder) -> None:
         self._save = save
         self._sink = sink
         self._files: dict[str, bytes] = {}

@@ -1,4 +1,4 @@
-"""What the runs of one `SummaryWriter` share, so that a thousand cost as little as a few."""
+"""What related writers share, such as the sub-runs of a `SummaryWriter`, so that they cost little."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _UPLOAD_THREADS = 4
 _OPEN_FILES = 16
 
 
-class RunFamily:
+class WriterFamily:
     """Owns the threads of its runs, and knows which of them keep their file open.
 
     A writer that has no sub-runs is a family of one.
@@ -24,7 +24,7 @@ class RunFamily:
         self._open_runs: set[object] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RunFamily, ()
+        return WriterFamily, ()
 
     def upload_worker(self) -> Worker:
         return self._upload_workers.setdefault(next(self._turns), Worker("asynclog-uploader"))
