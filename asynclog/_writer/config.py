@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import numbers
 import threading
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, TypeVar
 
+from asynclog._util.checks import positive_number
 from asynclog.errors import InvalidValueError
 
 
@@ -38,11 +38,9 @@ class WriterConfig:
             raise InvalidValueError(f"{name} is {value!r}; use {' or '.join(map(repr, choices))}")
 
     def _expect_positive(self, name: str, unit: str) -> None:
-        value = getattr(self, name)
-        if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) > 0:
-            raise InvalidValueError(f"{name} is {value!r}; use a number of {unit} above 0")
-        if type(value).__module__ != "builtins":  # locks refuse a NumPy number as a timeout
-            object.__setattr__(self, name, float(value))
+        number = positive_number(name, value := getattr(self, name), unit)
+        if type(value) is not int:
+            object.__setattr__(self, name, number)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

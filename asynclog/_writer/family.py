@@ -1,4 +1,4 @@
-"""What related writers share, such as the sub-runs of a `SummaryWriter`, so that they cost little."""
+"""What related writers share, such as the sub-runs of a `SummaryWriter`."""
 
 from __future__ import annotations
 

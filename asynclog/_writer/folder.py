@@ -88,7 +88,7 @@ class FolderSink(Sink):
         self._unsynced.update(make_directories(self.directory))
         # A folder needs the same permission as a file, and an object store's mount can remove it.
         probe = self.directory / f".{os.urandom(8).hex()}.tmp"
-        probe.mkdir()
+        os.mkdir(probe)
         with contextlib.suppress(OSError):
             probe.rmdir()
 

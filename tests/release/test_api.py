@@ -20,7 +20,7 @@ def test_the_public_names_and_signatures_are_those_released():
 
 def test_every_other_module_is_private():
     public = {path.stem for path in (ROOT / "asynclog").iterdir() if path.name[0] not in "_."}
-    assert public == {"errors", "idx", "proto", "py", "recordio", "tfrecord"}
+    assert public == {"errors", "idx", "integrations", "proto", "py", "recordio", "tfrecord"}
 
 
 def test_the_reference_names_everything():
