@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import struct
 from typing import Any, Literal
 
 import numpy as np
 
-from asynclog._formats import wire
+from asynclog._formats import wav, wire
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
 from asynclog._summaries.inputs.arrays import Array, as_real_array
+from asynclog.errors import CorruptDataError
 from asynclog.proto import Summary
 
 KIND = "audio"
@@ -19,8 +19,6 @@ MAX_CHANNELS = 8
 MAX_SAMPLE_RATE = 2**24  # the summary holds the rate as a float32
 _FULL_SCALE = 32767
 _DATA_FIELD = 4
-_CHUNK = struct.Struct("<4sI")
-_FORMAT = struct.Struct("<HHIIHH")  # encoding, channels, rate, bytes a second, a frame, and bits
 
 
 def draft(tag: str, audio: Any, sample_rate: Any, layout: str | None) -> Draft:
@@ -67,14 +65,7 @@ def _arrange(tag: str, samples: Array, layout: str | None) -> Array:
 def _encode(note: Note, tag: str, frames: Array, rate: int) -> wire.Parts:
     length, channels = frames.shape
     data = _to_int16(note, tag, frames).data.cast("B")
-    header = (
-        _CHUNK.pack(b"RIFF", 36 + len(data))
-        + b"WAVE"
-        + _CHUNK.pack(b"fmt ", _FORMAT.size)
-        + _FORMAT.pack(1, channels, rate, rate * channels * 2, channels * 2, 16)
-        + _CHUNK.pack(b"data", len(data))
-    )
-    return _event(tag, rate, channels, length, header, data)
+    return _event(tag, rate, channels, length, wav.pcm16_header(rate, channels, length), data)
 
 
 def _to_int16(note: Note, tag: str, frames: Array) -> Array:
@@ -97,32 +88,21 @@ def _to_int16(note: Note, tag: str, frames: Array) -> Array:
     return frames.astype("<i2", order="C", copy=False)
 
 
-def _ready_made(tag: str, wav: bytes, sample_rate: Any) -> Draft:
-    check_size(tag, len(wav))
-    rate, channels, length = _describe_wav(tag, wav)
+def _ready_made(tag: str, file: bytes, sample_rate: Any) -> Draft:
+    check_size(tag, len(file))
+    try:
+        _, channels, rate, frame_bytes, _, samples = wav.parse(file)
+    except CorruptDataError:
+        raise invalid(tag, f"bytes that start {file[:12]!r} are not a usable WAV file") from None
     if sample_rate is not None and _check_rate(tag, sample_rate) != rate:
         raise invalid(tag, f"sample_rate={sample_rate}, but the WAV file says {rate}")
-    return Draft(KIND, (tag,), lambda _, data: _event(tag, rate, channels, length, data), (wav,))
+    length = len(samples) // frame_bytes
+    return Draft(KIND, (tag,), lambda _, data: _event(tag, rate, channels, length, data), (file,))
 
 
-def _describe_wav(tag: str, wav: bytes) -> tuple[int, int, int]:
-    """Rate, channels and frames. The `wave` module refuses float files, which browsers play."""
-    rate = channels = frame_bytes = 0
-    position = 12 if wav[:4] == b"RIFF" and wav[8:12] == b"WAVE" else len(wav)
-    while position + _CHUNK.size <= len(wav):
-        name, size = _CHUNK.unpack_from(wav, position)
-        position += _CHUNK.size
-        if name == b"fmt " and position + _FORMAT.size <= len(wav):
-            _, channels, rate, _, frame_bytes, _ = _FORMAT.unpack_from(wav, position)
-        elif name == b"data" and rate and channels and frame_bytes:
-            return rate, channels, min(size, len(wav) - position) // frame_bytes
-        position += size + size % 2
-    raise invalid(tag, f"bytes that start {wav[:12]!r} are not a usable WAV file")
-
-
-def _event(tag: str, rate: int, channels: int, length: int, *wav: wire.Part) -> wire.Parts:
+def _event(tag: str, rate: int, channels: int, length: int, *file: wire.Part) -> wire.Parts:
     details = Summary.Audio(
         sample_rate=rate, num_channels=channels, length_frames=length, content_type="audio/wav"
     )
-    data = wire.field(_DATA_FIELD, *wav)
+    data = wire.field(_DATA_FIELD, *file)
     return wire.summary(*wire.value(tag, wire.VALUE_AUDIO, details.SerializeToString(), *data))
