@@ -26,9 +26,14 @@ def encode(pixels: NDArray[np.uint8]) -> Parts:
     filtered[:, 0] = _UP_FILTER
     filtered[0, 1:] = rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
-    header = struct.pack(">IIBBBBB", width, height, 8, _COLOUR_TYPES[channels], 0, 0, 0)
-    data = zlib.compress(filtered.data, _LEVEL)
-    return [_SIGNATURE, *_chunk(b"IHDR", header), *_chunk(b"IDAT", data), *_chunk(b"IEND", b"")]
+    return container(pixels.shape, 8, zlib.compress(filtered.data, _LEVEL))
+
+
+def container(shape: tuple[int, ...], bit_depth: int, deflated: bytes) -> Parts:
+    """The PNG file around the filtered, deflated rows of a (height, width, channels) image."""
+    height, width, channels = shape
+    header = struct.pack(">IIBB3x", width, height, bit_depth, _COLOUR_TYPES[channels])
+    return [_SIGNATURE, *_chunk(b"IHDR", header), *_chunk(b"IDAT", deflated), *_chunk(b"IEND", b"")]
 
 
 def max_size(shape: tuple[int, ...]) -> int:

@@ -13,11 +13,12 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from asynclog._formats.signatures import describe_start
 from asynclog.errors import CorruptDataError
-from asynclog.recordio._png16 import decode_colour_png16, is_colour_png16
 
 # The usual formats of OpenCV. Pillow knows more, and hands some to other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000")
 _SIXTEEN_BIT_MODES = ("I", "I;16", "I;16B", "I;16L")
+_PNG_DEPTH_AND_COLOUR_TYPE = slice(24, 26)
+_PNG_16_BIT_COLOUR = (b"\x10\2", b"\x10\6")  # RGB and RGBA
 
 
 @contextlib.contextmanager
@@ -40,12 +41,12 @@ def opened(body: bytes) -> Iterator[Image.Image]:
         raise CorruptDataError(f"the image is damaged: {error}") from error
 
 
-def decode_rgb(body: bytes) -> NDArray[Any]:
+def decode_rgb(body: bytes) -> NDArray[np.uint8]:
     with opened(body) as image:
         return _upright_uint8(image, "RGB")
 
 
-def decode_gray(body: bytes) -> NDArray[Any]:
+def decode_gray(body: bytes) -> NDArray[np.uint8]:
     with opened(body) as image:
         image.draft("L", None)  # a JPEG then gives its own brightness channel
         return _upright_uint8(image, "L")
@@ -53,8 +54,8 @@ def decode_gray(body: bytes) -> NDArray[Any]:
 
 def decode_unchanged(body: bytes) -> NDArray[Any]:
     with opened(body) as image:
-        if is_colour_png16(body):
-            return decode_colour_png16(body)
+        if image.format == "PNG" and body[_PNG_DEPTH_AND_COLOUR_TYPE] in _PNG_16_BIT_COLOUR:
+            return _decode_colour_png16(body)
         if image.mode in _SIXTEEN_BIT_MODES:
             return _sixteen_bit_pixels(image)
         if image.mode in ("1", "L", "F"):
@@ -62,7 +63,18 @@ def decode_unchanged(body: bytes) -> NDArray[Any]:
         return np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))
 
 
-def _upright_uint8(image: Image.Image, mode: str) -> NDArray[Any]:
+def _decode_colour_png16(body: bytes) -> NDArray[np.uint16]:
+    """Pillow keeps only the high byte of each sample, so the image is decoded twice.
+
+    The second time it is told that the samples are little-endian, which gives the low bytes.
+    """
+    high = np.asarray(Image.open(io.BytesIO(body)), np.uint16)
+    low: Any = Image.open(io.BytesIO(body))
+    low.tile = [(*low.tile[0][:3], f"{low.mode};16L")]
+    return np.array(high << 8 | np.asarray(low), np.uint16)
+
+
+def _upright_uint8(image: Image.Image, mode: str) -> NDArray[np.uint8]:
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode in _SIXTEEN_BIT_MODES:  # Pillow would clip these, not scale them
         image = Image.fromarray((_sixteen_bit_pixels(image) >> 8).astype(np.uint8))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import zlib
 from collections.abc import Sequence
 from typing import Any, SupportsInt
 
@@ -10,11 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
+from asynclog._formats import png
 from asynclog._util.warn import warn
 from asynclog.errors import InvalidValueError
 from asynclog.recordio._decoding import decode_gray, decode_rgb, decode_unchanged
 from asynclog.recordio._header import IRHeader, pack, unpack
-from asynclog.recordio._png16 import encode_png16
 
 _FORMATS = {
     ".jpg": "JPEG",
@@ -61,7 +62,7 @@ def encode_image(img: ArrayLike, quality: int = 95, img_fmt: str = ".jpg") -> by
     pixels = _rgb_pixels(img)
     level = min(max(int(quality), 0), 9)
     if kind == "PNG" and pixels.dtype.type is np.uint16:
-        return encode_png16(pixels, level)
+        return _encode_png16(pixels, level)
     if kind == "JPEG" and pixels.ndim == 3:
         pixels = pixels[..., :3]
     options: dict[str, dict[str, Any]] = {
@@ -77,6 +78,12 @@ def encode_image(img: ArrayLike, quality: int = 95, img_fmt: str = ".jpg") -> by
             f"cannot encode an image of shape {pixels.shape} as {kind}: {error}"
         ) from error
     return encoded.getvalue()
+
+
+def _encode_png16(pixels: NDArray[np.uint16], level: int) -> bytes:
+    """Pillow cannot write colour with 16 bits a channel."""
+    rows = b"".join(b"\0" + row.tobytes() for row in pixels.astype(">u2"))  # 0: no filter
+    return b"".join(png.container(np.atleast_3d(pixels).shape, 16, zlib.compress(rows, level)))
 
 
 def _rgb_pixels(img: ArrayLike) -> NDArray[Any]:
