@@ -42,92 +42,61 @@ class Compressor:
         return self._state.flush()
 
 
-class Decompressor:
-    """Takes a compressed file in chunks of any size. Joined streams are all read."""
-
-    def __init__(self, compression: Compression, path: str) -> None:
-        self._compression = compression
-        self._path = path
-        self._stream: _DeflateStream | _XzStream | None = None
-        self._position = 0
-
-    def feed(self, chunk: bytes) -> Iterator[bytes]:
-        for start in range(0, len(chunk), _INPUT_BYTES):
-            data = chunk[start : start + _INPUT_BYTES]
-            self._position += len(data)
-            yield from self._inflate(data)
-
-    def finish(self) -> None:
-        if self._stream is not None:
-            raise TruncatedDataError(
-                f"the {self._compression} stream has no end: the file is cut or still open",
-                self._path,
-                self._position,
-            )
-
-    def _inflate(self, data: bytes) -> Iterator[bytes]:
-        # Zeros may pad the space after a stream.
-        while data := data if self._stream else data.lstrip(b"\0"):
-            if self._stream is None:
-                is_xz = self._compression == "xz"
-                self._stream = _XzStream() if is_xz else _DeflateStream(self._compression)
-            try:
-                rest = yield from self._stream.inflate(data)
-            except _Damage as damage:
-                raise CorruptDataError(
-                    f"damaged {self._compression} data at or before this offset: {damage.cause}",
-                    self._path,
-                    self._position - damage.bytes_from_end,
-                ) from None
-            if rest is None:
-                return
-            self._stream, data = None, rest
-
-
 class AutoDecompressor:
-    """Takes any file in chunks of any size, and inflates it if its start says it is compressed."""
+    """Takes a file in chunks of any size, and inflates it if its first bytes say it is compressed.
+
+    It owns the decompressor's state and the position in the file. A file of several joined
+    streams is read to the end of the last.
+    """
 
     def __init__(self, path: str) -> None:
         self.compression: Compression | None = None
         self._path = path
-        self._head: bytes | None = b""  # held back until it is enough to tell
-        self._decompressor: Decompressor | None = None
+        self._head: bytes | None = b""  # the first bytes, until there are enough to recognise
+        self._stream: _DeflateStream | _XzStream | None = None  # None between streams
+        self._position = 0
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
-        """An empty chunk is the end of the file."""
+        """The content of `chunk`, in pieces that are not empty. An empty chunk ends the file."""
         if self._head is not None:
             self._head += chunk
             if chunk and len(self._head) < HEADER_BYTES:
                 return
             chunk, self._head = self._head, None
             self.compression = detect_compression(chunk[:HEAD_BYTES])
-            if self.compression:
-                self._decompressor = Decompressor(self.compression, self._path)
-        yield from filter(None, self._decompressor.feed(chunk) if self._decompressor else [chunk])
+        if self.compression is None:
+            yield from filter(None, [chunk])
+            return
+        for start in range(0, len(chunk), _INPUT_BYTES):
+            data = chunk[start : start + _INPUT_BYTES]
+            self._position += len(data)
+            yield from filter(None, self._inflate(data, self.compression))
 
     def finish(self) -> None:
-        if self._decompressor:
-            self._decompressor.finish()
+        """Raise `TruncatedDataError` if the file has ended inside a compressed stream."""
+        if self._stream is not None:
+            raise TruncatedDataError(
+                f"the {self.compression} stream has no end: the file is cut or still open",
+                self._path,
+                self._position,
+            )
 
-
-class InflatedStream:
-    """A compressed source, read as a binary stream of its content."""
-
-    def __init__(self, name: str, chunks: Iterator[bytes], compression: Compression) -> None:
-        self.name = name
-        self._pieces = self._inflate(chunks, Decompressor(compression, name))
-        self._piece = b""
-
-    @staticmethod
-    def _inflate(chunks: Iterator[bytes], decompressor: Decompressor) -> Iterator[bytes]:
-        for chunk in chunks:
-            yield from filter(None, decompressor.feed(chunk))
-        decompressor.finish()
-
-    def read(self, size: int, /) -> bytes:
-        piece = self._piece or next(self._pieces, b"")
-        self._piece = piece[size:]
-        return piece[:size]
+    def _inflate(self, data: bytes, compression: Compression) -> Iterator[bytes]:
+        # Zeros may pad the space after a stream.
+        while data := data if self._stream else data.lstrip(b"\0"):
+            if self._stream is None:
+                self._stream = _XzStream() if compression == "xz" else _DeflateStream(compression)
+            try:
+                rest = yield from self._stream.inflate(data)
+            except _Damage as damage:
+                raise CorruptDataError(
+                    f"damaged {compression} data at or before this offset: {damage.cause}",
+                    self._path,
+                    self._position - damage.bytes_from_end,
+                ) from None
+            if rest is None:
+                return
+            self._stream, data = None, rest
 
 
 class _Damage(Exception):
@@ -137,7 +106,7 @@ class _Damage(Exception):
 
 
 class _DeflateStream:
-    """On the standard zlib, because ISA-L cannot copy its state and so cannot retry."""
+    """Uses the standard zlib: ISA-L cannot copy its state, which the retry after damage needs."""
 
     def __init__(self, compression: Compression) -> None:
         self._state = zlib.decompressobj(_WINDOW_BITS[compression])

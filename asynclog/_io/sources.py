@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Protocol, TypeAlias
 
+from asynclog._formats.compression import AutoDecompressor
 from asynclog._formats.signatures import HEAD_BYTES, detect_compression
 from asynclog._io.urls import local_path
 from asynclog.errors import InvalidValueError
@@ -85,8 +86,23 @@ class ByteSource:
 
     def read(self, size: int = CHUNK_BYTES) -> bytes:
         """Up to `size` bytes. Empty only at the end."""
-        data, self._peeked = self._peeked[:size], self._peeked[size:]
-        return data or check_chunk(self._read(size), self.name)
+        data = self._peeked or check_chunk(self._read(size), self.name)
+        self._peeked = data[size:]
+        return data[:size]
+
+    def decompress(self) -> None:
+        """Once `peek` has shown that the source is compressed, make `read` give its content."""
+        head, self._peeked = self._peeked, b""
+        pieces = self._inflate(head, self._read)
+        self._read = lambda size: next(pieces, b"")
+
+    def _inflate(self, head: bytes, read: Callable[[int], object]) -> Iterator[bytes]:
+        decompressor = AutoDecompressor(self.name)
+        yield from decompressor.feed(head)
+        while chunk := check_chunk(read(CHUNK_BYTES), self.name):
+            yield from decompressor.feed(chunk)
+        yield from decompressor.feed(b"")
+        decompressor.finish()
 
     def peek(self, size: int) -> bytes:
         """What `read_exact` will return."""

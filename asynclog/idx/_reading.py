@@ -10,7 +10,6 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog._formats.compression import InflatedStream
 from asynclog._formats.signatures import HEAD_BYTES, detect_compression
 from asynclog._io.sources import (
     ByteSource,
@@ -40,9 +39,9 @@ def read_idx(source: Source, *, max_bytes: int = MAX_BYTES) -> NDArray[Any]:
     gzip and xz are recognised by content. `max_bytes` bounds what they may inflate to.
     """
     with ByteSource(source) as file:
-        if compression := detect_compression(file.peek(HEAD_BYTES)):
-            inflated = ByteSource(InflatedStream(file.name, file.chunks(), compression))
-            header = read_header(inflated.read_exact, file.name)
+        if detect_compression(file.peek(HEAD_BYTES)):
+            file.decompress()
+            header = read_header(file.read_exact, file.name)
             if header.data_size > max_bytes:
                 raise CorruptDataError(
                     f"the shape {header.shape} takes {header.data_size:,} bytes, over the limit of "
@@ -50,7 +49,7 @@ def read_idx(source: Source, *, max_bytes: int = MAX_BYTES) -> NDArray[Any]:
                     file.name,
                     0,
                 )
-            values = _collect(inflated, header)
+            values = _collect(file, header)
         else:
             header = read_header(file.read_exact, file.name)
             remaining = file.remaining()
