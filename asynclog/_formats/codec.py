@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Protocol
 
 from asynclog.errors import InvalidValueError
@@ -14,9 +13,6 @@ class Codec(Protocol):
 
     def encode(self, payload: bytes) -> bytes:
         """One framed record."""
-
-    def encode_many(self, payloads: Sequence[bytes]) -> bytes:
-        """The framed records, joined."""
 
     def decode(self, data: bytes, start: int) -> tuple[bytes | None, int]:
         """The payload of the record at `start`, and the position where the record ends.
@@ -32,3 +28,16 @@ def check_payload_size(codec: Codec, size: int) -> None:
             f"a record of {size:,} bytes is over the {codec.name} limit of "
             f"{codec.max_payload_bytes:,} bytes"
         )
+
+
+def as_bytes(payload: object, what: str = "a payload") -> bytes:
+    if isinstance(payload, bytes | bytearray | memoryview):
+        return bytes(payload)
+    raise InvalidValueError(f"{what} must be bytes, got {type(payload).__name__}")
+
+
+def frame(codec: Codec, payload: object) -> bytes:
+    """One framed record from a user's payload, which is checked first."""
+    data = payload if type(payload) is bytes else as_bytes(payload)
+    check_payload_size(codec, len(data))
+    return codec.encode(data)

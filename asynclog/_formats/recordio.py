@@ -9,7 +9,6 @@ So in a file, an aligned magic word always starts a frame.
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,9 +46,6 @@ class RecordIOCodec:
         kinds = [_FIRST, *[_MIDDLE] * (len(cuts) - 1), _LAST] if cuts else [_WHOLE]
         parts = zip(kinds, starts, [*cuts, len(payload)], strict=True)
         return b"".join(_frame(kind, payload[start:end]) for kind, start, end in parts)
-
-    def encode_many(self, payloads: Sequence[bytes]) -> bytes:
-        return b"".join(map(self.encode, payloads))
 
     def decode(self, data: bytes, start: int) -> tuple[bytes | None, int]:
         body = start + HEADER_BYTES

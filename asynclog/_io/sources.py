@@ -24,8 +24,8 @@ class Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-StrPath: TypeAlias = "str | os.PathLike[str]"
-Source: TypeAlias = "StrPath | Readable"
+StrPath: TypeAlias = str | os.PathLike[str]
+Source: TypeAlias = StrPath | Readable
 
 
 def stream_name(stream: object) -> str:

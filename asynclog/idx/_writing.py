@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from asynclog._io.atomic import replacing
-from asynclog._io.plain_writer import BufferedOutput
+from asynclog._io.buffered_output import BufferedOutput
 from asynclog._io.sources import StrPath
 from asynclog._io.streams import Writable
 from asynclog._io.urls import local_path

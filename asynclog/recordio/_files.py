@@ -16,8 +16,9 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from asynclog._formats.codec import frame
 from asynclog._formats.recordio import RECORDIO
-from asynclog._io.plain_writer import BufferedOutput, frame
+from asynclog._io.buffered_output import BufferedOutput
 from asynclog._io.random_access import RecordFile
 from asynclog._io.sources import StrPath
 from asynclog._io.urls import local_path

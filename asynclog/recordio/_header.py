@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog._io.plain_writer import as_bytes
+from asynclog._formats.codec import as_bytes
 from asynclog._util.warn import warn
 from asynclog.errors import CorruptDataError, InvalidValueError
 

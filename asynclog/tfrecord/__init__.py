@@ -1,6 +1,7 @@
 """TFRecord datasets, without TensorFlow."""
 
 from asynclog._util.pickles import publish as _publish
+from asynclog.tfrecord._async_reader import AsyncRecordReader
 from asynclog.tfrecord._examples import (
     decode_example,
     decode_sequence_example,
@@ -8,7 +9,7 @@ from asynclog.tfrecord._examples import (
     encode_sequence_example,
 )
 from asynclog.tfrecord._index import IndexedRecords, build_index
-from asynclog.tfrecord._readers import AsyncRecordReader, RecordReader
+from asynclog.tfrecord._readers import RecordReader
 from asynclog.tfrecord._writers import AsyncRecordWriter, RecordWriter
 
 __all__ = [

@@ -11,9 +11,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from asynclog._formats.codec import as_bytes
 from asynclog._formats.signatures import describe_start
 from asynclog._formats.wire import field_head
-from asynclog._io.plain_writer import as_bytes
 from asynclog._util.warn import warn
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.proto import Example, Feature, SequenceExample

@@ -1,15 +1,20 @@
-"""The record readers, bound to the TFRecord codec."""
+"""Reading a TFRecord file in order."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from asynclog._formats.codec import Codec
-from asynclog._formats.decoder import MAX_RECORD_BYTES
+from asynclog._formats.decoder import MAX_RECORD_BYTES, RecordDecoder
 from asynclog._formats.tfrecord import TFRECORD, TFRecordCodec
-from asynclog._io import async_reader, reader
-from asynclog._io.sources import Source
+from asynclog._io.sources import ByteSource, Source
+from asynclog._util.typing import Self
+from asynclog.errors import InvalidValueError
 
 
 class _UnverifiedCodec(TFRecordCodec):
+    """A pickled `IndexedRecords` names this class, so it keeps its name and its module."""
+
     verifies_payloads = False
 
 
@@ -18,31 +23,56 @@ def reading_codec(verify: bool) -> Codec:
     return TFRECORD if verify else _UnverifiedCodec()
 
 
-class RecordReader(reader.RecordReader):
-    """Iterates over the payloads of a path or a binary stream, which stays the caller's to close.
+class RecordReader:
+    """An iterator over the payloads of a path or a binary stream, plain or compressed.
 
-    GZIP and ZLIB are recognised by content, and `max_record_bytes` bounds what they may inflate to
-    for one record. `verify=False` skips the checksums of payloads. Damage or a cut raises
-    `CorruptDataError` after the good records before it.
+    A path is opened at once and closed at the end, on an error or by `close`. A stream stays the
+    caller's to close. A reader that has failed raises the same error again, and never just ends.
     """
 
     def __init__(
         self, source: Source, *, verify: bool = True, max_record_bytes: int = MAX_RECORD_BYTES
     ) -> None:
-        super().__init__(source, reading_codec(verify), max_record_bytes=max_record_bytes)
+        self._source = ByteSource(source)
+        self._decoder = RecordDecoder(
+            reading_codec(verify), self._source.name, max_record_bytes, self._source.remaining
+        )
+        self._payloads = _read_all(self._source, self._decoder)
+        self._failure: BaseException | None = None
+
+    @property
+    def offset(self) -> int:
+        """Where the next record starts. In a compressed file it counts decompressed bytes."""
+        return self._decoder.offset
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> bytes:
+        if self._failure is not None:
+            raise self._failure
+        try:
+            return next(self._payloads)
+        except StopIteration:
+            raise
+        except Exception as error:
+            self._failure = error
+            raise
+        except BaseException:
+            self._failure = InvalidValueError(f"reading {self._source.name} was interrupted")
+            raise
+
+    def close(self) -> None:
+        self._failure = InvalidValueError(f"the reader of {self._source.name} is closed")
+        self._source.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
-class AsyncRecordReader(async_reader.AsyncRecordReader):
-    """`RecordReader` for `async for`. Cancelling a wait for a record loses nothing.
-
-    `source` is a path, an object with an async `read(size)`, or an async iterable of bytes.
-    """
-
-    def __init__(
-        self,
-        source: async_reader.AsyncSource,
-        *,
-        verify: bool = True,
-        max_record_bytes: int = MAX_RECORD_BYTES,
-    ) -> None:
-        super().__init__(source, reading_codec(verify), max_record_bytes=max_record_bytes)
+def _read_all(source: ByteSource, decoder: RecordDecoder) -> Iterator[bytes]:
+    with source:
+        yield from decoder.feed_all(source.chunks())

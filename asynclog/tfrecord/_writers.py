@@ -1,17 +1,20 @@
-"""The record writers, bound to the TFRecord codec."""
+"""The two writers of TFRecord files."""
 
 from __future__ import annotations
 
 import os
+import threading
+import weakref
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from asynclog._formats.codec import check_payload_size
+from asynclog._formats.codec import as_bytes, check_payload_size, frame
 from asynclog._formats.tfrecord import TFRECORD
-from asynclog._io.plain_writer import PlainRecordWriter, as_bytes
+from asynclog._io.buffered_output import BufferedOutput
 from asynclog._io.sources import StrPath
 from asynclog._io.streams import Writable
 from asynclog._io.urls import local_path
+from asynclog._util.typing import Self, Unpack
 from asynclog._writer.async_writer import AsyncWriter
 from asynclog._writer.compression import CompressingSink
 from asynclog._writer.config import RecordWriterConfig, WriterSettings, combine
@@ -20,22 +23,78 @@ from asynclog._writer.handle import Handle
 from asynclog._writer.sink import Sink
 from asynclog._writer.streams import AsyncStreamSink
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
-
 Compression = Literal["gzip", "zlib", "GZIP", "ZLIB"]
 
 
-class RecordWriter(PlainRecordWriter):
-    """Writes to a path, which it empties, or to a binary stream, which stays the caller's to close.
+class RecordWriter:
+    """Writes a TFRecord file through a buffer, on the caller's own thread.
 
-    It buffers, has no thread of its own, and is safe from any thread.
+    It is safe from any thread: records land whole and in call order.
+
+    Args:
+        target: A local path, which is created or emptied at once; or a binary stream, which
+            stays the caller's to close.
+        compression: `"gzip"`, `"zlib"` or None. The file's name plays no part.
+
+    Raises:
+        InvalidValueError: The target is a URL, a text stream or an async stream, or the
+            compression is unknown.
+        OSError: The path cannot be opened.
     """
 
     def __init__(
         self, target: StrPath | Writable, *, compression: Compression | None = None
     ) -> None:
-        super().__init__(target, TFRECORD, compression=compression)
+        self._output = BufferedOutput(target, compression)
+        # Reentrant, because on Python 3.14 Ctrl-C can leave a lock held, and `close` comes next.
+        self._lock = threading.RLock()
+        weakref.finalize(self, self._output.close)  # a forgotten `close` loses nothing
+
+    def write(self, payload: bytes | bytearray | memoryview) -> None:
+        """Add one record to the buffer, and write the buffer out if it is full.
+
+        Args:
+            payload: The record's content, of under 2 GiB.
+
+        Raises:
+            InvalidValueError: The payload is not bytes, or is too large; nothing was written.
+            WriteError: Storage is failing. The record is kept; do not write it again.
+            WriterClosedError: The writer is closed, or was opened by another process.
+        """
+        record = frame(TFRECORD, payload)
+        with self._lock:
+            if self._output.add(record):
+                self._output.spill()
+
+    def flush(self, *, durable: bool = False) -> None:
+        """Hand every record so far to the operating system, readable even if compressed.
+
+        Args:
+            durable: Also make the records in a path or an open file safe from a power loss.
+
+        Raises:
+            WriteError: Storage is failing. The records are kept for the next attempt.
+            WriterClosedError: The writer is closed, or was opened by another process.
+        """
+        with self._lock:
+            self._output.flush()
+            if durable:
+                self._output.sync()
+
+    def close(self) -> None:
+        """Write what is buffered and let go of the file. Closing twice is fine.
+
+        Raises:
+            WriteError: Storage is failing. The message says how many bytes were lost.
+        """
+        with self._lock:
+            self._output.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 class AsyncRecordWriter(AsyncWriter):

@@ -12,10 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asynclog import CorruptDataError, InvalidValueError, TruncatedDataError
+from asynclog._formats.decoder import RecordDecoder
 from asynclog._formats.recordio import MAGIC, MAGIC_WORD, RECORDIO
 from asynclog._formats.tfrecord import TFRECORD, header
-from asynclog._io.reader import RecordReader
+from asynclog._io.sources import ByteSource
 from asynclog.recordio import MXRecordIO
+from asynclog.tfrecord import RecordReader
 from tests.datasets.support import (
     FILES,
     GOLDEN,
@@ -30,8 +32,17 @@ PLAIN = [("recordio/magic.rec", RECORDIO), ("tfrecord/raw.tfrecord", TFRECORD)]
 COMPRESSED = [(f"tfrecord/examples.tfrecord.{suffix}", TFRECORD) for suffix in ("gz", "zz")]
 
 
+def records(source, codec, **options):
+    if codec is TFRECORD:
+        yield from RecordReader(source, **options)
+        return
+    with ByteSource(source) as file:
+        decoder = RecordDecoder(codec, file.name, unread=file.remaining, **options)
+        yield from decoder.feed_all(file.chunks())
+
+
 def decode(data, codec, **options):
-    return read_until_error(RecordReader(io.BytesIO(data), codec, **options))
+    return read_until_error(records(io.BytesIO(data), codec, **options))
 
 
 def boundaries(name):
@@ -46,7 +57,7 @@ def part(kind, data):
 def test_every_split_gives_the_same_records(name, codec):
     expected = payloads_of(name)
     for stream in every_split((GOLDEN / name).read_bytes()):
-        assert list(RecordReader(stream, codec)) == expected
+        assert list(records(stream, codec)) == expected
 
 
 @pytest.mark.parametrize(("name", "codec"), PLAIN)
@@ -117,7 +128,7 @@ def test_a_mutated_recordio_file_keeps_the_records_before_the_damage():
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(st.lists(st.lists(st.sampled_from([MAGIC, b"a", b"abcd", bytes(2048)])).map(b"".join)))
 def test_a_magic_word_is_aligned_only_at_the_start_of_a_frame(payloads):
-    data = RECORDIO.encode_many(payloads)
+    data = b"".join(map(RECORDIO.encode, payloads))
     assert decode(data, RECORDIO) == (payloads, None)
 
     def aligned(blob):
@@ -170,8 +181,8 @@ def test_every_kind_of_zlib_header_is_recognised(level, window):
 @pytest.mark.parametrize("compress", [bytes, lambda data: gzip.compress(data, 1)])
 def test_records_larger_than_a_chunk(codec, compress, tmp_path):
     payloads = [b"a", random.Random(0).randbytes(200_000) + bytes(2_500_001) + MAGIC, b"z"]
-    (path := tmp_path / "large").write_bytes(compress(codec.encode_many(payloads)))
-    assert list(RecordReader(path, codec)) == payloads
+    (path := tmp_path / "large").write_bytes(compress(b"".join(map(codec.encode, payloads))))
+    assert list(records(path, codec)) == payloads
 
 
 @pytest.mark.parametrize(
@@ -183,13 +194,13 @@ def test_a_false_length_neither_allocates_nor_collects_the_file(codec, claim, tm
         file.write(claim)
         file.truncate(50_000_000)
     with allocating_under(4_000_000), pytest.raises(TruncatedDataError, match="found 50,000,000"):
-        next(RecordReader(path, codec))
+        next(records(path, codec))
 
 
 def test_decompression_is_streamed():
     data = gzip.compress(TFRECORD.encode(bytes(100_000)) * 300, 1)
     with allocating_under(8_000_000):
-        assert sum(map(len, RecordReader(io.BytesIO(data), TFRECORD))) == 30_000_000
+        assert sum(map(len, RecordReader(io.BytesIO(data)))) == 30_000_000
 
 
 def test_the_limit_on_compressed_records_is_stated_and_can_be_raised():
@@ -221,7 +232,7 @@ def test_another_format_is_named(data, codec, likeness):
 
 
 def test_a_failed_reader_does_not_pass_for_an_ended_one():
-    reader = RecordReader(io.BytesIO(b"\1"), TFRECORD)
+    reader = RecordReader(io.BytesIO(b"\1"))
     for _ in range(2):
         with pytest.raises(CorruptDataError) as caught:
             next(reader)
@@ -230,7 +241,7 @@ def test_a_failed_reader_does_not_pass_for_an_ended_one():
 
 def test_a_closed_reader_refuses_and_leaves_the_stream_open():
     stream = io.BytesIO(TFRECORD.encode(b"a"))
-    with RecordReader(stream, TFRECORD) as reader:
+    with RecordReader(stream) as reader:
         pass
     with pytest.raises(InvalidValueError, match="closed"):
         next(reader)
@@ -240,4 +251,4 @@ def test_a_closed_reader_refuses_and_leaves_the_stream_open():
 @pytest.mark.parametrize(("source", "cause"), [(io.StringIO(), "'rb'"), (b"bytes", "got bytes")])
 def test_what_is_not_a_binary_stream_is_refused(source, cause):
     with pytest.raises(InvalidValueError, match=cause):
-        RecordReader(source, TFRECORD)
+        RecordReader(source)

@@ -1,8 +1,8 @@
-"""Writes the records of any codec on the caller's own thread, through a buffer.
+"""Writing through a buffer on the caller's own thread.
 
-Records land whole and in call order, from any thread. When storage fails, `WriteError` is raised
-and the bytes stay in the buffer, so the next write, flush or close carries on where it stopped.
-Only a stream that does not say how much it took fails for good.
+When storage fails, `WriteError` is raised and the bytes stay in the buffer, so the next write,
+flush or close carries on where it stopped. Only a stream that does not say how many bytes it took
+fails for good.
 """
 
 from __future__ import annotations
@@ -10,28 +10,17 @@ from __future__ import annotations
 import errno
 import io
 import os
-import threading
-import weakref
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
-from asynclog._formats.codec import Codec, check_payload_size
 from asynclog._formats.compression import Compressor
 from asynclog._io.durability import fsync, fsync_path
 from asynclog._io.sources import StrPath, is_plain_file, stream_name
 from asynclog._io.streams import StreamOutput, Writable
 from asynclog._io.urls import local_path
-from asynclog.errors import InvalidValueError, WriteError, WriterClosedError
+from asynclog.errors import WriteError, WriterClosedError
 
 _BUFFER_BYTES = 256 << 10  # makes system calls rare, and still fits the cache
-
-_Self = TypeVar("_Self", bound="PlainRecordWriter")
-
-
-def as_bytes(payload: object, what: str = "a payload") -> bytes:
-    if isinstance(payload, bytes | bytearray | memoryview):
-        return bytes(payload)
-    raise InvalidValueError(f"{what} must be bytes, got {type(payload).__name__}")
 
 
 class BufferedOutput:
@@ -124,47 +113,3 @@ class BufferedOutput:
     def _refuse(self) -> NoReturn:
         state = "is closed" if self._open_in is None else "belongs to the process that opened it"
         raise WriterClosedError(f"the writer of {self.name} {state}")
-
-
-class PlainRecordWriter:
-    """A path is created or emptied at once. A stream stays the caller's to close."""
-
-    def __init__(
-        self, target: StrPath | Writable, codec: Codec, *, compression: str | None = None
-    ) -> None:
-        self._codec = codec
-        self._output = BufferedOutput(target, compression)
-        self._lock = threading.RLock()  # on Python 3.14, Ctrl-C can leave it held
-        weakref.finalize(self, self._output.close)  # a forgotten `close` loses nothing
-
-    def write(self, payload: bytes | bytearray | memoryview) -> None:
-        record = frame(self._codec, payload)
-        with self._lock:
-            if self._output.add(record):
-                self._output.spill()
-
-    def flush(self, *, durable: bool = False) -> None:
-        """Hand every record so far to the operating system, readable even if compressed.
-
-        With `durable`, those in a path or an open file are safe from a power loss too.
-        """
-        with self._lock:
-            self._output.flush()
-            if durable:
-                self._output.sync()
-
-    def close(self) -> None:
-        with self._lock:
-            self._output.close()
-
-    def __enter__(self: _Self) -> _Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-def frame(codec: Codec, payload: object) -> bytes:
-    data = payload if type(payload) is bytes else as_bytes(payload)
-    check_payload_size(codec, len(data))
-    return codec.encode(data)

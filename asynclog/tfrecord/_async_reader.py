@@ -1,4 +1,4 @@
-"""Reads the records of any codec in order, without blocking the event loop.
+"""Reading a TFRecord file in order, without blocking the event loop.
 
 Reading goes through aiofiles or the caller's stream, and decoding through the loop's executor.
 One task at a time fetches the next batch, and it belongs to the reader, not to whoever waits for
@@ -14,7 +14,7 @@ import io
 import os
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Iterator
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias
 
 import aiofiles
 
@@ -22,19 +22,19 @@ from asynclog._formats.codec import Codec
 from asynclog._formats.decoder import MAX_RECORD_BYTES, RecordDecoder
 from asynclog._io.sources import CHUNK_BYTES, StrPath, check_chunk, file_size, stream_name
 from asynclog._io.urls import local_path
+from asynclog._util.typing import Self
 from asynclog.errors import InvalidValueError
+from asynclog.tfrecord._readers import reading_codec
 
 # Decoding holds the GIL, so a batch of small records is cut short to give the loop its turn.
 _BATCH_RECORDS = 2048
-
-_Self = TypeVar("_Self", bound="AsyncRecordReader")
 
 
 class AsyncReadable(Protocol):
     def read(self, size: int, /) -> Awaitable[bytes]: ...
 
 
-AsyncSource: TypeAlias = "StrPath | AsyncReadable | AsyncIterable[bytes]"
+AsyncSource: TypeAlias = StrPath | AsyncReadable | AsyncIterable[bytes]
 
 
 class AsyncRecordReader:
@@ -45,7 +45,7 @@ class AsyncRecordReader:
     """
 
     def __init__(
-        self, source: AsyncSource, codec: Codec, *, max_record_bytes: int = MAX_RECORD_BYTES
+        self, source: AsyncSource, *, verify: bool = True, max_record_bytes: int = MAX_RECORD_BYTES
     ) -> None:
         if isinstance(source, str | os.PathLike):
             self._name = source = local_path(source)
@@ -58,12 +58,12 @@ class AsyncRecordReader:
         else:
             self._name = stream_name(source)
         self._ready: deque[bytes] = deque()
-        self._batches = _read_batches(source, self._name, codec, max_record_bytes)
+        self._batches = _read_batches(source, self._name, reading_codec(verify), max_record_bytes)
         self._fetching: asyncio.Task[None] | None = None
         self._ended = False
         self._failure: BaseException | None = None
 
-    def __aiter__(self: _Self) -> _Self:
+    def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> bytes:
@@ -106,7 +106,7 @@ class AsyncRecordReader:
         """The same as `close`."""
         await self.close()
 
-    async def __aenter__(self: _Self) -> _Self:
+    async def __aenter__(self) -> Self:
         if self._fetching is None and self._failure is None:
             await self._wait_for_batch()  # the first is empty, and only opens the source
         if self._failure is not None:
