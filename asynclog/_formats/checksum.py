@@ -9,7 +9,8 @@ from crc32c import crc32c
 from numpy.typing import NDArray
 
 _MASK_DELTA = 0xA282EAD8
-# On more items NumPy lets go of the interpreter lock, and a busy program is slow to give it back.
+# NumPy releases the GIL for an operation on more items than this, and winning it back from a busy
+# program is slow.
 _BLOCK = 500
 
 

@@ -10,17 +10,19 @@ from asynclog._formats.signatures import HEAD_BYTES, describe_start
 from asynclog._formats.tfrecord import HEADER_BYTES
 from asynclog.errors import CorruptDataError, TruncatedDataError
 
-# Far above any usual record, yet a few kilobytes of gzip cannot take a machine's whole memory.
+# Far above any usual record, and low enough that a small gzip file cannot fill the memory.
 MAX_RECORD_BYTES = 1 << 30
 
 
 class RecordDecoder:
     """Decodes one file, plain or compressed, in time linear in its size.
 
-    `offset` is where the next record starts, counted in decompressed bytes. `max_record_bytes`
-    bounds what compressed data may inflate to for one record; plain data is bounded by its own
-    size. `unread` tells how much of the file is still to be fed, if known, so that a false length
-    is found out without collecting the rest of the file.
+    It owns the bytes of the unfinished record, and `offset`: where the next record starts, counted
+    in decompressed bytes.
+
+    `max_record_bytes` bounds what compressed data may inflate to for one record; plain data is
+    bounded by its own size. `unread` tells how much of the file is still to be fed, if known, so
+    that a false length is found out without collecting the rest of the file.
     """
 
     def __init__(
@@ -50,7 +52,7 @@ class RecordDecoder:
         if not chunk:
             self._input.finish()
             if self._held:
-                raise self._cut(self._held)
+                raise self._truncation_error(self._held)
 
     def feed_all(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """The payloads of a whole file, given as chunks that are not empty."""
@@ -70,9 +72,9 @@ class RecordDecoder:
             try:
                 payload, end = decode(data, start)
             except CorruptDataError as error:
-                raise self._locate(CorruptDataError, error.reason) from None
+                raise self._error_here(CorruptDataError, error.reason) from None
             if end - start > self._max_record_bytes and self._input.compression:
-                raise self._over_limit(end - start)
+                raise self._size_limit_error(end - start)
             if payload is None:
                 break
             start = end
@@ -83,19 +85,19 @@ class RecordDecoder:
         self._needed = end - start
         unread = self._unread() if self._held and not self._input.compression else None
         if unread is not None and self._held + unread < self._needed:
-            raise self._cut(self._held + unread)
+            raise self._truncation_error(self._held + unread)
 
-    def _over_limit(self, size: int) -> CorruptDataError:
-        return self._locate(
+    def _size_limit_error(self, size: int) -> CorruptDataError:
+        return self._error_here(
             CorruptDataError,
             f"a record of {size:,} bytes is over the limit of {self._max_record_bytes:,} for "
             "compressed data: raise max_record_bytes if you trust the file",
         )
 
-    def _cut(self, present: int) -> CorruptDataError:
-        return self._locate(TruncatedDataError, describe_cut(present, self._needed))
+    def _truncation_error(self, present: int) -> CorruptDataError:
+        return self._error_here(TruncatedDataError, describe_cut(present, self._needed))
 
-    def _locate(self, kind: type[CorruptDataError], reason: str) -> CorruptDataError:
+    def _error_here(self, kind: type[CorruptDataError], reason: str) -> CorruptDataError:
         if self.offset == 0:
             reason = add_format_hint(reason, self._codec, self._pieces[0][:HEAD_BYTES])
         if self._input.compression:
@@ -108,7 +110,7 @@ def describe_cut(present: int, needed: int) -> str:
 
 
 def add_format_hint(reason: str, codec: Codec, head: bytes) -> str:
-    """A file that fails at its very first header is more often another format than damaged."""
+    """`reason`, with what the file looks like: a bad first header often means another format."""
     try:
         codec.decode(head[:HEADER_BYTES], 0)
     except CorruptDataError:

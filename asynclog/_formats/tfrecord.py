@@ -15,7 +15,7 @@ from asynclog.errors import CorruptDataError
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
 
-_BULK_RECORDS = 32  # from here on, NumPy repays its overhead
+_BULK_RECORDS = 32  # for fewer records, a plain loop is faster than NumPy
 _LENGTH = struct.Struct("<Q")
 _CRC = struct.Struct("<I")
 

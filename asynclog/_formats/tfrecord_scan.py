@@ -79,7 +79,11 @@ class Frames:
 
 
 class FrameScanner:
-    """Takes one file in chunks. With `resync` off, stop feeding it at the first damage."""
+    """Takes one file in chunks, and gives its good frames and its damage.
+
+    It owns the bytes that are not yet decided, and the damage whose end is not yet found. With
+    `resync`, it searches for the next good frame after damage. Without, stop feeding it there.
+    """
 
     def __init__(self, *, resync: bool) -> None:
         self.offset = 0  # of the first byte that is neither returned nor given up
@@ -275,12 +279,12 @@ def _intact_bounds(data: bytes) -> Positions:
     """The boundaries of the good frames that `data` starts with: one more than there are frames."""
     found: list[int] = []
     position, last = 0, len(data) - FRAME_BYTES
-    note, unpack = found.append, _LENGTH.unpack_from  # this loop runs once for every record
+    append, unpack = found.append, _LENGTH.unpack_from  # local names are quicker in this hot loop
     while position <= last:
-        note(position)
+        append(position)
         position += unpack(data, position)[0] + FRAME_BYTES
     if position <= len(data):
-        note(position)
+        append(position)
     bounds = np.array(found, np.int64)
     starts, footers = bounds[:-1], bounds[1:] - FOOTER_BYTES
     checksums = masked_crcs(slices(data, starts + HEADER_BYTES, footers))

@@ -24,7 +24,10 @@ _BUFFER_BYTES = 256 << 10  # makes system calls rare, and still fits the cache
 
 
 class BufferedOutput:
-    """Bytes on their way to a path or a stream. The owner does the locking."""
+    """Bytes on their way to a path or a stream.
+
+    It owns the buffer, the compressor, and the file if it opened one. The caller does the locking.
+    """
 
     def __init__(self, target: StrPath | Writable, compression: str | None = None) -> None:
         self._compressor = Compressor(compression) if compression else None
@@ -39,24 +42,25 @@ class BufferedOutput:
         self.position = 0  # counts bytes before compression
         self._pieces: list[bytes] = []
         self._spill_at = _BUFFER_BYTES
-        self._open_in: int | None = os.getpid()
+        self._owner_pid: int | None = os.getpid()  # None once closed
 
     def add(self, data: bytes) -> bool:
         """Take `data` without any I/O, and say whether it is time to `spill`."""
-        if self._open_in != os.getpid():
-            self._refuse()
+        if self._owner_pid != os.getpid():
+            self._raise_closed()
         self._pieces.append(data)
         self.position += len(data)
         return self.position >= self._spill_at
 
     def spill(self) -> None:
+        """Write the buffer out, without flushing the compressor or the stream."""
         self._collect()
         self._write(flush=False)
         self._spill_at = self.position + _BUFFER_BYTES
 
     def flush(self) -> None:
-        if self._open_in != os.getpid():
-            self._refuse()
+        if self._owner_pid != os.getpid():
+            self._raise_closed()
         self._collect()
         if self._compressor:
             self._output.unwritten += self._compressor.flush()
@@ -67,7 +71,7 @@ class BufferedOutput:
         try:
             if is_plain_file(self._stream):
                 fsync(self._stream.fileno())
-            if self._unsynced_folder:  # which holds the new file's name
+            if self._unsynced_folder:  # a new file's name lasts only once its folder is synced
                 fsync_path(self._unsynced_folder)
                 self._unsynced_folder = None
         except OSError as error:
@@ -75,9 +79,9 @@ class BufferedOutput:
 
     def close(self) -> None:
         """Does nothing in a forked child, whose buffer is a copy of what the parent will write."""
-        if self._open_in != os.getpid():
+        if self._owner_pid != os.getpid():
             return
-        self._open_in = None
+        self._owner_pid = None
         try:
             self._collect()
             if self._compressor:
@@ -90,7 +94,8 @@ class BufferedOutput:
     def _collect(self) -> None:
         data, output = b"".join(self._pieces), self._output
         if self._compressor and output.failure is None:
-            # Stays set if Ctrl-C takes the compressor's output away.
+            # If Ctrl-C lands here, the compressor's output is lost and the stream has a gap.
+            # So mark the stream as failed until the output is in hand.
             output.failure = OSError(errno.EINTR, "compression was interrupted")
             data = self._compressor.compress(data)
             output.failure = None
@@ -103,13 +108,13 @@ class BufferedOutput:
             count = f"{len(self._output.unwritten):,} bytes"
             if self._output.failure is not None:
                 fate = "the stream has failed for good, and its last records may be lost"
-            elif self._open_in is None:
+            elif self._owner_pid is None:
                 fate = f"{count} were lost"
             else:
                 fate = f"{count} are kept for the next attempt"
             reason = f"{error.strerror or error}; {fate}"
             raise WriteError(error.errno or errno.EIO, reason, self.name) from error
 
-    def _refuse(self) -> NoReturn:
-        state = "is closed" if self._open_in is None else "belongs to the process that opened it"
+    def _raise_closed(self) -> NoReturn:
+        state = "is closed" if self._owner_pid is None else "belongs to the process that opened it"
         raise WriterClosedError(f"the writer of {self.name} {state}")

@@ -23,8 +23,8 @@ def fsync(descriptor: int) -> None:
 
 
 def fsync_path(path: Path) -> None:
-    """For a directory, or a file that is already closed."""
-    # Gone means nothing to save, and Windows cannot open a directory.
+    """`fsync` a directory, or a file that is already closed."""
+    # A path that is gone has nothing to sync, and Windows refuses to open a directory.
     with contextlib.suppress(FileNotFoundError, PermissionError):
         descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
         try:

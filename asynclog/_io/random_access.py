@@ -45,7 +45,7 @@ class RecordFile:
             try:
                 record: tuple[Any, int] = self._codec.decode(data, 0)
             except CorruptDataError as error:
-                raise self._locate(CorruptDataError, error.reason, offset) from None
+                raise self._error_at(CorruptDataError, error.reason, offset) from None
             if record[0] is not None:
                 return record
             data = self._read_more(data, record[1], offset)
@@ -54,15 +54,15 @@ class RecordFile:
         present = self.size() - offset
         if present <= 0:
             reason = f"no record here: the file has only {self.size():,} bytes"
-            raise self._locate(TruncatedDataError, reason, offset)
-        # Doubling keeps a record of very many parts linear.
+            raise self._error_at(TruncatedDataError, reason, offset)
+        # Read at least as much again, so that a record of very many parts takes linear time.
         wanted = max(needed - len(data), len(data))
         more = self._file.read_at(wanted, offset + len(data)) if needed <= present else b""
         if not more:
-            raise self._locate(TruncatedDataError, describe_cut(present, needed), offset)
+            raise self._error_at(TruncatedDataError, describe_cut(present, needed), offset)
         return data + more
 
-    def _locate(self, kind: type[CorruptDataError], reason: str, offset: int) -> CorruptDataError:
+    def _error_at(self, kind: type[CorruptDataError], reason: str, offset: int) -> CorruptDataError:
         if offset == 0:
             reason = add_format_hint(reason, self._codec, self._file.head())
         return kind(reason, self.name, offset)
@@ -81,7 +81,7 @@ class RecordFile:
                 return
 
     def warn_of_unindexed_tail(self, index_path: StrPath, offsets: NDArray[np.int64]) -> None:
-        """A cut or outdated index looks like a smaller dataset, unless the ends are compared."""
+        """Warn if records follow the last indexed one: a cut index passes for a small dataset."""
         with contextlib.suppress(CorruptDataError):  # whoever reads that record gets the error
             last = int(offsets.max(initial=0))
             end = last + self.read(last)[1] if len(offsets) else 0

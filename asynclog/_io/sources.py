@@ -15,6 +15,7 @@ from typing import Any, Protocol, TypeAlias
 from asynclog._formats.compression import AutoDecompressor
 from asynclog._formats.signatures import HEAD_BYTES, detect_compression
 from asynclog._io.urls import local_path
+from asynclog._util.typing import Self
 from asynclog.errors import InvalidValueError
 
 CHUNK_BYTES = 1 << 20  # hides the cost of a call or a thread hop, and still fits the cache
@@ -35,7 +36,7 @@ def stream_name(stream: object) -> str:
 
 
 def check_chunk(chunk: object, name: str) -> bytes:
-    """What a user's stream returned from `read`."""
+    """What a user's stream returned from `read`, as bytes; or an error that names the stream."""
     if not isinstance(chunk, bytes | bytearray | memoryview):
         raise InvalidValueError(
             f"{name}: read() returned {type(chunk).__name__}, expected bytes from a binary stream"
@@ -63,7 +64,10 @@ def require_uncompressed(name: str, head: bytes, advice: str = "decompress it fi
 
 
 class ByteSource:
-    """The bytes of a path or a binary stream, in order. A stream stays the caller's to close."""
+    """The bytes of a path or a binary stream, in order.
+
+    It owns the bytes that were peeked at, and the file if it opened one.
+    """
 
     def __init__(self, source: Source) -> None:
         self._stream: Any = source
@@ -105,7 +109,7 @@ class ByteSource:
         decompressor.finish()
 
     def peek(self, size: int) -> bytes:
-        """What `read_exact` will return."""
+        """The next `size` bytes, which stay unread."""
         data = self.read_exact(size)
         self._peeked = data + self._peeked
         return data
@@ -138,7 +142,7 @@ class ByteSource:
         if self._owns_stream:
             self._stream.close()
 
-    def __enter__(self) -> ByteSource:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -155,7 +159,8 @@ class PositionalFile:
         self.name = local_path(path)
         self._absolute_path = os.path.abspath(self.name)
         self._file = io.FileIO(self.name)
-        weakref.finalize(self, self._file.close).atexit = False  # code for mxnet seldom closes
+        # Programs written for mxnet seldom close a reader, so do it for them without a warning.
+        weakref.finalize(self, self._file.close).atexit = False
         if hasattr(os, "pread"):
             self.read_at = partial(os.pread, self._file.fileno())
         else:

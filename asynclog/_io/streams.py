@@ -54,7 +54,7 @@ class StreamOutput:
                 f"the {type(stream).__name__} stream is asynchronous; use the async writer"
             )
         self._stream = stream
-        self._results: list[object] = []  # of a `write` that `unwritten` does not yet reflect
+        self._results: list[object] = []  # what `write` returned, until `unwritten` is trimmed
         self._offered = 0  # the size of that write
         self.unwritten = b""
         self.failure: OSError | None = None

@@ -104,6 +104,7 @@ def _bad_line(path: StrPath, line_number: int, line: str, expected: str) -> Corr
     reason = f"line {line_number}: found {line[:_SHOWN_CHARACTERS]!r}, expected {expected}"
     with open(path, "rb") as file:
         head = file.read(HEAD_BYTES)
-    if line_number <= 2 and recognise(head) not in (None, TEXT_INDEX):  # RecordIO starts with \n
+    # Line 2 counts as the start too, because the first byte of a RecordIO file is a line break.
+    if line_number <= 2 and recognise(head) not in (None, TEXT_INDEX):
         reason = f"not an index, as {describe_start(head)}"
     return CorruptDataError(reason, os.fspath(path))

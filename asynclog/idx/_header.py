@@ -64,9 +64,14 @@ class Header(NamedTuple):
 
 
 def parse_magic(magic: bytes | bytearray | memoryview | int) -> tuple[np.dtype[Any], int]:
-    """The dtype, big-endian as on disk, and the number of dimensions.
+    """The dtype of an IDX file, big-endian as on disk, and its number of dimensions.
 
-    `magic` is the start of an IDX file, or its first four bytes as a number such as 2051.
+    Args:
+        magic: The start of the file, or its first four bytes as a number such as 2051.
+
+    Raises:
+        InvalidValueError: `magic` is neither bytes nor a 32-bit number.
+        CorruptDataError: It is not the start of an IDX file, or has under four bytes.
     """
     try:
         if isinstance(magic, bytes | bytearray | memoryview):

@@ -27,11 +27,22 @@ _UNPREFIXED = "mnist"
 def load_mnist(
     directory: StrPath, split: str = "train", *, name: str | None = None
 ) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """The images (N, H, W) and classes (N,) of MNIST, Fashion-MNIST, QMNIST or EMNIST.
+    """Load MNIST, Fashion-MNIST, QMNIST or EMNIST from files. Nothing is downloaded.
 
-    `split` is "train" or "test". If the directory holds several datasets, `name` is the prefix of
-    the files to load, such as "qmnist" or "emnist-digits", or "mnist" for those without one.
-    EMNIST's images, which are stored transposed, are returned upright.
+    Args:
+        directory: The local directory of the files, plain or compressed, under their usual names.
+        split: `"train"` or `"test"`.
+        name: If the directory holds several datasets, the prefix of the files to load, such as
+            `"qmnist"` or `"emnist-digits"`; or `"mnist"` for those without a prefix.
+
+    Returns:
+        The images (N, H, W) and the classes (N,), both uint8. EMNIST's images, which are stored
+        transposed, are returned upright.
+
+    Raises:
+        FileNotFoundError: The images or the labels are missing.
+        InvalidValueError: The split is unknown, or there are several datasets and no `name`.
+        CorruptDataError: A file is damaged, or the labels do not match the images.
     """
     if split not in _SPLITS:
         raise InvalidValueError(f"split must be 'train' or 'test', got {split!r}")

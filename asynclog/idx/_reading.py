@@ -34,9 +34,17 @@ class HasDescriptor(Protocol):
 
 
 def read_idx(source: Source, *, max_bytes: int = MAX_BYTES) -> NDArray[Any]:
-    """The array in a path or a binary stream, writable and in the machine's byte order.
+    """Read an IDX file into a writable array in the machine's byte order.
 
-    gzip and xz are recognised by content. `max_bytes` bounds what they may inflate to.
+    Args:
+        source: A local path, or a binary stream, which stays the caller's to close. gzip and xz
+            are recognised by content.
+        max_bytes: The most that compressed data may inflate to.
+
+    Raises:
+        InvalidValueError: The source is a URL, a text stream or an async stream.
+        CorruptDataError: The data is not IDX, is damaged or cut, or is over `max_bytes`.
+        OSError: The path cannot be read.
     """
     with ByteSource(source) as file:
         if detect_compression(file.peek(HEAD_BYTES)):
@@ -58,7 +66,7 @@ def read_idx(source: Source, *, max_bytes: int = MAX_BYTES) -> NDArray[Any]:
 
 
 def _collect(source: ByteSource, header: Header) -> NDArray[Any]:
-    """With no size to check the header against, memory grows only as data arrives."""
+    """Read the values from a source of unknown size. Memory grows only as data arrives."""
     data, expected = bytearray(), header.data_size
     while len(data) <= expected and (chunk := source.read()):
         data += chunk
@@ -70,6 +78,7 @@ def _collect(source: ByteSource, header: Header) -> NDArray[Any]:
 
 
 def _fill(source: ByteSource, header: Header, remaining: int) -> NDArray[Any]:
+    """Read the values from a source of known size, straight into their array."""
     header.check_data_size(remaining, source.name)
     values = np.empty(remaining // header.dtype.itemsize, header.dtype.newbyteorder("="))
     if header.dtype.isnative:
@@ -86,10 +95,18 @@ def _fill(source: ByteSource, header: Header, remaining: int) -> NDArray[Any]:
 
 
 def mmap_idx(source: StrPath | HasDescriptor | int) -> NDArray[Any]:
-    """A read-only view of a whole uncompressed file, given by path, file object or descriptor.
+    """Map an uncompressed IDX file as a read-only array.
 
-    Nothing is copied, so the dtype is big-endian as on disk. The view outlives a file object or
-    descriptor, which is neither moved nor closed.
+    Nothing is copied, so the dtype is big-endian as on disk.
+
+    Args:
+        source: A local path, a file object or a descriptor. The last two are neither moved nor
+            closed, and the array outlives them.
+
+    Raises:
+        InvalidValueError: The source is compressed, or is not a file on disk.
+        CorruptDataError: The data is not IDX, or its size does not match its header.
+        OSError: The path cannot be read.
     """
     if isinstance(source, str | os.PathLike):
         with io.FileIO(local_path(source)) as file:
@@ -103,7 +120,7 @@ def mmap_idx(source: StrPath | HasDescriptor | int) -> NDArray[Any]:
         size = file_size(descriptor)
     if size is None:
         raise InvalidValueError(f"{name} is not a file on disk and cannot be mapped: use read_idx")
-    if size == 0:  # which cannot be mapped, so let the header's own error say it
+    if size == 0:  # an empty file cannot be mapped: raise the error of a cut header
         read_header(io.BytesIO().read, name)
     mapped = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
     require_uncompressed(name, mapped[:HEAD_BYTES], "decompress it first, or use read_idx")

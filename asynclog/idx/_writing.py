@@ -24,10 +24,17 @@ _MAX_DIMENSION = 2**32 - 1
 
 
 def write_idx(target: StrPath | Writable, array: ArrayLike) -> None:
-    """Write to a binary stream, or replace a path atomically. `.gz` and `.xz` are compressed.
+    """Write an array as an IDX file.
 
-    IDX has uint8, int8, int16, int32, float32 and float64. Other integers are stored as int32,
-    bool as uint8 and other floats as float32 or float64, provided that no value changes.
+    Args:
+        target: A local path, which is replaced atomically, and compressed if it ends in `.gz` or
+            `.xz`; or a binary stream, which stays the caller's to close.
+        array: Of any shape. IDX has uint8, int8, int16, int32, float32 and float64. Other integers
+            are stored as int32, bool as uint8, and other floats as float32 or float64.
+
+    Raises:
+        InvalidValueError: The array is ragged or not numbers, or storing it would change a value.
+        OSError: Storage is failing. A path keeps its old content.
     """
     try:
         values = np.asarray(array)
@@ -63,7 +70,7 @@ def _opened(target: StrPath | Writable) -> Iterator[BufferedOutput]:
 
 
 def _stored_dtype(values: NDArray[Any]) -> np.dtype[Any]:
-    """It depends on the dtype alone, so that the parts of a dataset all get the same."""
+    """The choice ignores the values, so that all parts of a dataset get the same dtype."""
     dtype = values.dtype
     if dtype.kind not in "biuf":
         raise InvalidValueError(f"IDX holds integers and floats, got an array of {dtype}")

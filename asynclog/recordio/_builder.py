@@ -9,8 +9,9 @@ import os
 import pickle
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from asynclog._formats.codec import check_payload_size
@@ -18,6 +19,7 @@ from asynclog._formats.recordio import RECORDIO
 from asynclog._io.atomic import replacing
 from asynclog._io.sources import StrPath
 from asynclog._io.urls import local_path
+from asynclog._util.typing import Self
 from asynclog.errors import CorruptDataError, InvalidValueError, WriteError, WriterClosedError
 from asynclog.recordio._decoding import opened
 from asynclog.recordio._files import MXIndexedRecordIO
@@ -28,13 +30,22 @@ _FILES = ("train.rec", "train.idx", "train.meta", "property")
 _PICKLE_PROTOCOL = 5
 _ENCODED = bytes | bytearray | memoryview
 
+ImageLike: TypeAlias = ArrayLike | Image.Image | bytes | bytearray | memoryview
+
 
 class RecBuilder:
-    """Writes `train.rec`, `train.idx`, `train.meta` and `property` into the directory `path`.
+    """Builds a face dataset as insightface's class does. A builder belongs to one thread.
 
-    An image is a BGR array or a PIL image, stored as JPEG, or an image file's bytes, stored as
-    they are. `image_size` only goes into `property`: nothing is resized. A call that raises for
-    bad input has written nothing. A builder belongs to one thread.
+    An image is a BGR array of shape (H, W, 3) or a PIL image, stored as JPEG; or an image file's
+    bytes, stored as they are.
+
+    Args:
+        path: The local directory for `train.rec`, `train.idx`, `train.meta` and `property`.
+        image_size: The height and width. They only go into `property`: nothing is resized.
+
+    Raises:
+        FileExistsError: One of the four files is already there.
+        InvalidValueError: `image_size` is not two integers.
     """
 
     def __init__(self, path: StrPath, image_size: Iterable[int] = (112, 112)) -> None:
@@ -62,8 +73,17 @@ class RecBuilder:
         records.touch(exist_ok=False)  # of two builders that start together, one fails here
         self.writer = MXIndexedRecordIO(index, records, "w")
 
-    def add(self, imgs: Iterable[Any]) -> None:
-        """Add the images of one new identity. Its class is the lowest that is not yet in use."""
+    def add(self, imgs: Iterable[ImageLike]) -> None:
+        """Add the images of one new identity. Its class is the lowest that is not yet in use.
+
+        Args:
+            imgs: One image or more, as a list or an array of shape (N, H, W, C).
+
+        Raises:
+            InvalidValueError: There is no image, or one is unusable; nothing was written.
+            WriteError: Storage is failing. The images are kept; do not add them again.
+            WriterClosedError: The builder is closed.
+        """
         is_one_image = isinstance(imgs, str | _ENCODED | Image.Image) or (
             getattr(imgs, "ndim", 4) != 4 and getattr(imgs, "dtype", None) != "O"
         )
@@ -80,8 +100,18 @@ class RecBuilder:
         label = self.wlabel
         self._write(bodies, label, _class_of(label))
 
-    def add_image(self, img: Any, label: Any) -> None:
-        """Add one image. `label` is its class, or a sequence of numbers with the class first."""
+    def add_image(self, img: ImageLike, label: ArrayLike) -> None:
+        """Add one image.
+
+        Args:
+            img: A BGR array, a PIL image, or an image file's bytes.
+            label: The class, of at most 2**24; or a sequence of numbers with the class first.
+
+        Raises:
+            InvalidValueError: The image or the label is unusable; nothing was written.
+            WriteError: Storage is failing. The image is kept; do not add it again.
+            WriterClosedError: The builder is closed.
+        """
         image_class = _class_of(label)
         self._write([_encode(img)], label, image_class)
 
@@ -104,13 +134,18 @@ class RecBuilder:
             self.meta.append({"image_index": key, "image_classes": [image_class]})
             try:
                 self.writer.write_idx(key, payload)
-            except WriteError as error:  # the record is kept, and so must the identity's others be
+            except WriteError as error:
+                # The record is buffered for a retry. Go on, so that the identity stays whole.
                 failure = error
         if failure:
             raise failure
 
     def close(self) -> None:
-        """Finish all four files. Closing twice is fine."""
+        """Finish all four files. Closing twice is fine.
+
+        Raises:
+            OSError: Storage is failing.
+        """
         if not self.writer.is_open:
             return
         with self.writer:
@@ -122,7 +157,7 @@ class RecBuilder:
         with replacing(self._directory / "property") as file:
             file.write(f"{int(self.max_label) + 1},{height},{width}\n{len(self.meta)}\n".encode())
 
-    def __enter__(self) -> RecBuilder:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -140,7 +175,7 @@ def _encode(img: Any) -> bytes:
 
 
 def _class_of(label: object) -> float:
-    """As a Python number, so that reading `train.meta` needs no NumPy."""
+    """The label's first value as a Python number, so that loading `train.meta` needs no NumPy."""
     values = label_values(label)
     if not len(values) or not abs(values[0].item()) <= FLOAT32_EXACT:
         raise InvalidValueError(

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from asynclog._io.sources import StrPath
 from asynclog._io.urls import local_path
+from asynclog._util.typing import Self
 from asynclog._util.warn import warn
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.recordio._decoding import decode_rgb
@@ -25,12 +26,22 @@ _LAYOUT_SAMPLES = 8  # one label may look like a detection label by chance
 
 
 class ImageRecordDataset:
-    """Samples of (RGB uint8 array of shape (H, W, 3), label), for a torch `DataLoader` or any loop.
+    """A RecordIO file of labelled images, for a torch `DataLoader` or any loop.
 
-    `path` is a `.rec` file with its `.idx` beside it, or their directory. The label is the class:
-    the first stored number, as an int if it is whole. With `all_labels=True` it is a float32 array
-    of every stored number. `transform` is applied to the image. `keys` has each sample's key.
-    A detection dataset has no class for each image, and gives a warning without `all_labels`.
+    A sample is an RGB uint8 array of shape (H, W, 3), and its label. `keys` has each sample's key.
+    It reads the layouts of `RecBuilder`, im2rec and MS1M.
+
+    Args:
+        path: A local `.rec` file with its `.idx` beside it, or their directory.
+        transform: Applied to each image.
+        all_labels: By default the label is the class: the first stored number, as an int if it is
+            whole. With True it is a float32 array of every stored number. A detection dataset has
+            no class for each image, and gives a warning without this.
+
+    Raises:
+        FileNotFoundError: There is no `.rec` file, or no index.
+        InvalidValueError: The directory holds several `.rec` files, and none is `train.rec`.
+        CorruptDataError: The index is malformed, or the record of key 0 is damaged.
     """
 
     def __init__(
@@ -92,9 +103,9 @@ class ImageRecordDataset:
         try:
             return unpack(payload)
         except CorruptDataError as error:
-            raise self._locate(error, key) from None
+            raise self._with_location(error, key) from None
 
-    def _locate(self, error: CorruptDataError, key: Any) -> CorruptDataError:
+    def _with_location(self, error: CorruptDataError, key: Any) -> CorruptDataError:
         records = self._records
         return CorruptDataError(f"key {key}: {error.reason}", records.uri, records.idx[key])
 
@@ -102,12 +113,18 @@ class ImageRecordDataset:
         return len(self.keys)
 
     def __getitem__(self, position: int) -> tuple[Any, Any]:
+        """The image and the label at `position`. A negative position counts from the end.
+
+        Raises:
+            IndexError: There is no such sample.
+            CorruptDataError: The record is damaged or holds no image.
+        """
         key = self.keys[operator.index(position)]
         header, body = self._read(key)
         try:
             image = decode_rgb(body)
         except CorruptDataError as error:
-            raise self._locate(error, key) from error.__cause__
+            raise self._with_location(error, key) from error.__cause__
         return image if self.transform is None else self.transform(image), self._label(header)
 
     def _label(self, header: IRHeader) -> Any:
@@ -120,9 +137,10 @@ class ImageRecordDataset:
         return (self[position] for position in range(len(self)))
 
     def close(self) -> None:
+        """Let go of the file. Closing twice is fine."""
         self._records.close()
 
-    def __enter__(self) -> ImageRecordDataset:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

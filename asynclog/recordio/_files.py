@@ -12,7 +12,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, MutableSequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,15 +22,25 @@ from asynclog._io.buffered_output import BufferedOutput
 from asynclog._io.random_access import RecordFile
 from asynclog._io.sources import StrPath
 from asynclog._io.urls import local_path
+from asynclog._util.typing import Self
 from asynclog._util.warn import warn
 from asynclog.errors import InvalidValueError, WriterClosedError
 from asynclog.recordio._index import DictIndex, KeyIndex, KeyList, index_line, load_index
 
-_Self = TypeVar("_Self", bound="MXRecordIO")
-
 
 class MXRecordIO:
-    """Reads (`flag="r"`) or writes (`flag="w"`, which empties the file) records in order."""
+    """Reads or writes the records of a RecordIO file in order, as mxnet's class does.
+
+    It supports `with`, `len` and iteration. A reader can be pickled, and a writer cannot.
+
+    Args:
+        uri: A local, uncompressed file.
+        flag: `"r"` to read, or `"w"` to write, which empties the file.
+
+    Raises:
+        InvalidValueError: The flag is unknown, the path is a URL, or the file is compressed.
+        OSError: The file cannot be opened.
+    """
 
     def __init__(self, uri: StrPath, flag: str) -> None:
         if flag not in ("r", "w"):
@@ -45,7 +55,11 @@ class MXRecordIO:
         self.open()
 
     def open(self) -> None:
-        """Open the file, unless it is open already."""
+        """Open the file again after `close`, which empties a writer's. An open file stays as it is.
+
+        Raises:
+            OSError: The file cannot be opened.
+        """
         if self.is_open:
             return
         self._cursor = self._known_size = self._guess = 0
@@ -65,6 +79,11 @@ class MXRecordIO:
             self._file = RecordFile(self.uri, RECORDIO)
 
     def close(self) -> None:
+        """Write what is buffered and let go of the files. Closing twice is fine.
+
+        Raises:
+            WriteError: Storage is failing. The message says how many bytes were lost.
+        """
         with self._lock:
             file, outputs = self._file, self._outputs
             self._file, self._outputs, self.is_open = None, [], False
@@ -78,8 +97,13 @@ class MXRecordIO:
         self.open()
 
     def read(self) -> bytes | None:
-        """The next payload, or None at the end."""
-        file = self._file or self._refuse("r")
+        """The next payload, or None at the end of the file.
+
+        Raises:
+            CorruptDataError: The record is damaged or cut.
+            InvalidValueError: The file is closed, or open for writing.
+        """
+        file = self._file or self._raise_unusable("r")
         with self._lock:
             if self._cursor >= self._known_size:  # the file may have grown since
                 self._known_size = file.size()
@@ -91,13 +115,23 @@ class MXRecordIO:
         return payload
 
     def write(self, buf: bytes | bytearray | memoryview) -> None:
+        """Append one record.
+
+        Args:
+            buf: The record's content, of under 512 MiB.
+
+        Raises:
+            InvalidValueError: `buf` is not bytes or is too large, or the file is open for reading.
+            WriteError: Storage is failing. The record is kept; do not write it again.
+            WriterClosedError: The writer is closed, or was opened by another process.
+        """
         record = frame(RECORDIO, buf)
         with self._lock:
             if self._add(record):
                 self._spill()
 
     def _add(self, record: bytes) -> bool:
-        is_full = (self._outputs or self._refuse("w"))[0].add(record)
+        is_full = (self._outputs or self._raise_unusable("w"))[0].add(record)
         self._count = (self._count or 0) + 1
         return is_full
 
@@ -107,11 +141,15 @@ class MXRecordIO:
 
     def tell(self) -> int:
         """The offset of the next record to be read or written."""
-        return (self._outputs or self._refuse("w"))[0].position if self.writable else self._cursor
+        return (
+            (self._outputs or self._raise_unusable("w"))[0].position
+            if self.writable
+            else self._cursor
+        )
 
     def __iter__(self) -> Iterator[bytes]:
         """Every payload from the first, whatever `read` has done."""
-        return (payload for _, payload in (self._file or self._refuse("r")).scan())
+        return (payload for _, payload in (self._file or self._raise_unusable("r")).scan())
 
     def __len__(self) -> int:
         """The number of records. A reader without an index goes through the file once."""
@@ -122,7 +160,7 @@ class MXRecordIO:
     def __bool__(self) -> bool:
         return True  # `if reader:` asks whether there is one, and must not count records
 
-    def __enter__(self: _Self) -> _Self:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -136,7 +174,7 @@ class MXRecordIO:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
 
-    def _refuse(self, needed_flag: str) -> NoReturn:
+    def _raise_unusable(self, needed_flag: str) -> NoReturn:
         if self.flag != needed_flag:
             raise InvalidValueError(
                 f"{self.uri} was opened with flag {self.flag!r}; this needs {needed_flag!r}"
@@ -145,7 +183,22 @@ class MXRecordIO:
 
 
 class MXIndexedRecordIO(MXRecordIO):
-    """Reads or writes records by key. The index path comes first, as in mxnet."""
+    """Reads or writes the records of a RecordIO file by key, as mxnet's class does.
+
+    `key in reader` tests for a key. Keyed reads are safe from threads, and from forked or spawned
+    `DataLoader` workers.
+
+    Args:
+        idx_path: The index: a line of key, tab and offset for each record.
+        uri: The local, uncompressed `.rec` file.
+        flag: `"r"` to read, or `"w"` to write, which empties both files.
+        key_type: Makes a key from its text in the index, such as `int` or `str`.
+
+    Raises:
+        InvalidValueError: The flag is unknown, the paths are the same, or the file is compressed.
+        CorruptDataError: A line of the index is malformed.
+        OSError: A file cannot be opened.
+    """
 
     def __init__(
         self, idx_path: StrPath, uri: StrPath, flag: str, key_type: Callable[[Any], Any] = int
@@ -188,24 +241,47 @@ class MXIndexedRecordIO(MXRecordIO):
         return self._index
 
     def seek(self, idx: Any) -> None:
-        """Make the record of the key `idx` the next that `read` returns."""
+        """Make the record of the key `idx` the next that `read` returns.
+
+        Raises:
+            KeyError: The index has no such key.
+            InvalidValueError: The file is closed, or open for writing.
+        """
         if self._file is None:
-            self._refuse("r")
+            self._raise_unusable("r")
         self._cursor = self._index[idx]
 
     def read_idx(self, idx: Any) -> bytes:
-        """The payload of the key `idx`, or `KeyError`. `read` then goes on from there."""
-        file = self._file or self._refuse("r")
+        """The payload of the key `idx`. `read` then goes on from the record after it.
+
+        Raises:
+            KeyError: The index has no such key.
+            CorruptDataError: The record is damaged, or the index does not match the file.
+            InvalidValueError: The file is closed, or open for writing.
+        """
+        file = self._file or self._raise_unusable("r")
         offset, guess = self._index.locate(idx)
         payload, size = file.read(offset, guess)
         self._cursor = offset + size
         return payload
 
     def write_idx(self, idx: Any, buf: bytes | bytearray | memoryview) -> None:
+        """Append one record, and its line of the index.
+
+        Args:
+            idx: The key. If it was written before, the later record wins, with a warning.
+            buf: The record's content, of under 512 MiB.
+
+        Raises:
+            InvalidValueError: The key would not read back as itself, `buf` is not bytes or is too
+                large, or the file is open for reading. Nothing was written.
+            WriteError: Storage is failing. The record is kept; do not write it again.
+            WriterClosedError: The writer is closed, or was opened by another process.
+        """
         key = idx if type(idx) is int is self.key_type else self._convert_key(idx)
         record = frame(RECORDIO, buf)
         with self._lock:
-            records, index = self._outputs or self._refuse("w")
+            records, index = self._outputs or self._raise_unusable("w")
             if key in self._written:
                 warn(f"a key was written twice to {self.idx_path}: read_idx finds the later record")
             offset = records.position
@@ -234,7 +310,7 @@ class MXIndexedRecordIO(MXRecordIO):
 
     def __iter__(self) -> Iterator[bytes]:
         """The payload of each line of the index, in order."""
-        file, index = self._file or self._refuse("r"), self._index
+        file, index = self._file or self._raise_unusable("r"), self._index
         return (file.read(*index.span(row))[0] for row in range(len(self)))
 
     def __len__(self) -> int:
@@ -244,7 +320,7 @@ class MXIndexedRecordIO(MXRecordIO):
         return key in self._index
 
     def __getstate__(self) -> dict[str, Any]:
-        # The index gives its own keys again, in far less memory than a list of them takes.
+        # Leave the default key list out: the copy gets it from the index, which is far smaller.
         keys = None if isinstance(self._keys, KeyList) else self._keys
         return {**super().__getstate__(), "_keys": keys}
 

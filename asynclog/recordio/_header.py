@@ -25,7 +25,14 @@ _OBJECT_WIDTH = 5  # at least: a class and the four sides of a box
 
 
 class IRHeader(NamedTuple):
-    """`label` is a number or an array. `flag` is 0 or the array's size; `pack` sets it."""
+    """The header of an image record.
+
+    Attributes:
+        flag: 0 for one label, or else the number of labels. `pack` sets it.
+        label: A number or an array, stored as float32.
+        id: From 0 to 2**64 - 1; usually the record's key.
+        id2: From 0 to 2**64 - 1; usually 0.
+    """
 
     flag: int
     label: Any
@@ -34,7 +41,15 @@ class IRHeader(NamedTuple):
 
 
 def pack(header: Sequence[Any], s: bytes | bytearray | memoryview) -> bytes:
-    """A payload from an `IRHeader`, or a tuple of its four fields, and the body `s`."""
+    """Make a record's payload. A label that float32 cannot hold exactly above 2**24 warns.
+
+    Args:
+        header: An `IRHeader`, or a sequence of its four fields.
+        s: The body, such as an image file's bytes.
+
+    Raises:
+        InvalidValueError: The label is not numbers, an id is out of range, or `s` is not bytes.
+    """
     try:
         _, label, first_id, second_id = header
     except (TypeError, ValueError):
@@ -55,7 +70,14 @@ def pack(header: Sequence[Any], s: bytes | bytearray | memoryview) -> bytes:
 
 
 def unpack(s: bytes | bytearray | memoryview) -> tuple[IRHeader, bytes]:
-    """The header and the body of a payload. The label is a float, or a read-only float32 array."""
+    """Split a record's payload `s` into its header and its body.
+
+    The header's label is a float, or a read-only float32 array.
+
+    Raises:
+        InvalidValueError: `s` is not bytes.
+        CorruptDataError: The payload is too short for its header.
+    """
     payload = as_bytes(s)
     if len(payload) < _FIELDS.size:
         raise CorruptDataError(
@@ -88,7 +110,7 @@ def detection_layout(header: IRHeader) -> tuple[int, int] | None:
 
 
 def is_scalar(label: object) -> bool:
-    """As in mxnet, an array of one number is not."""
+    """Whether a label is one number. As in mxnet, an array of one number counts as an array."""
     return isinstance(label, numbers.Real)
 
 

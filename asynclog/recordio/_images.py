@@ -32,9 +32,17 @@ _DECODERS = {-1: decode_unchanged, 0: decode_gray, 1: decode_rgb}
 def pack_img(
     header: Sequence[Any], img: ArrayLike, quality: int = 95, img_fmt: str = ".jpg"
 ) -> bytes:
-    """A payload from a header and an image: (H, W), (H, W, 1), BGR, BGRA, or a PIL image.
+    """Encode an image, and make a record's payload of it.
 
-    `quality` is 1 to 100 for JPEG, and the compression level 0 to 9 for PNG; both are clamped.
+    Args:
+        header: An `IRHeader`, or a sequence of its four fields.
+        img: A PIL image, or an array of values from 0 to 255: (H, W) or (H, W, 1) for gray,
+            (H, W, 3) for BGR, (H, W, 4) for BGRA. Only PNG keeps the 16 bits of uint16.
+        quality: 1 to 100 for JPEG, and the compression level 0 to 9 for PNG; both are clamped.
+        img_fmt: `".jpg"`, `".png"`, `".bmp"`, `".webp"` or `".tiff"`.
+
+    Raises:
+        InvalidValueError: The header, the image or the format is unusable.
     """
     return pack(header, encode_image(img, quality, img_fmt))
 
@@ -42,10 +50,16 @@ def pack_img(
 def unpack_img(
     s: bytes | bytearray | memoryview, iscolor: int = -1
 ) -> tuple[IRHeader, NDArray[Any]]:
-    """The header and the image of a payload.
+    """Split a record's payload into its header and its decoded image.
 
-    `iscolor` is -1 for the image as stored, 0 for gray and 1 for BGR. The last two give uint8,
-    drop alpha and apply the EXIF orientation.
+    Args:
+        s: The payload.
+        iscolor: -1 for the image as stored (gray, BGR or BGRA), 0 for gray (H, W), and 1 for BGR
+            (H, W, 3). The last two give uint8, drop alpha and apply the EXIF orientation.
+
+    Raises:
+        InvalidValueError: `s` is not bytes, or `iscolor` is none of these.
+        CorruptDataError: The payload holds no image, or a damaged one.
     """
     if iscolor not in _DECODERS:
         raise InvalidValueError(f"iscolor must be -1, 0 or 1, got {iscolor!r}")

@@ -27,7 +27,7 @@ _MAX_TABLE_SLOTS_PER_KEY = 2  # at 4 bytes a slot, no larger than a sorted order
 
 
 class KeyIndex(Mapping[Any, int]):
-    """A read-only mapping from key to offset."""
+    """A read-only mapping from key to offset. `row_keys` and `offsets` have an item a row."""
 
     row_keys: Any
     offsets: Any
@@ -40,6 +40,7 @@ class KeyIndex(Mapping[Any, int]):
         return self.span(self.row_of(key))
 
     def span(self, row: int) -> tuple[int, int]:
+        """The row's offset, and the distance to the next row's, which is 0 for the last row."""
         offset = self.offsets[row]
         return offset, self.offsets[row + 1] - offset if row + 1 < len(self.offsets) else 0
 
@@ -51,7 +52,7 @@ class KeyIndex(Mapping[Any, int]):
 
 
 class DictIndex(KeyIndex):
-    """For any keys, and for writing."""
+    """An index that can grow, with keys of any type. It holds a Python object for each key."""
 
     def __init__(self) -> None:
         self.row_keys = []
@@ -84,7 +85,7 @@ class IntegerIndex(KeyIndex):
 
     def __init__(self, keys: NDArray[np.int64], offsets: NDArray[np.int64]) -> None:
         self._keys = keys
-        # A memoryview gives Python integers, and faster than an array gives its own.
+        # Indexing a memoryview gives a Python int, and is faster than indexing the array.
         self.row_keys, self.offsets = keys.data, offsets.data
         self._lowest, self._highest = (int(keys.min()), int(keys.max())) if len(keys) else (0, -1)
         slots = self._highest - self._lowest + 1
@@ -107,7 +108,7 @@ class IntegerIndex(KeyIndex):
         return IntegerIndex, (self._keys, np.asarray(self.offsets))
 
     def locate(self, key: Any) -> tuple[int, int]:
-        # The usual case is spelled out, because a few more calls would show in a keyed read's time.
+        # A shortcut for dense keys: the calls of the general path would slow every keyed read.
         if type(key) is int and 0 <= (slot := key - self._lowest) < self._slots:
             row = self._table[slot]
             if 0 <= row < self._last_row:

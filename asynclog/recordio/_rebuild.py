@@ -27,11 +27,22 @@ def build_index(
     *,
     keys: Literal["auto", "position"] = "auto",
 ) -> Path:
-    """Write the index of a `.rec` file, by default beside it as `.idx`, and return its path.
+    """Make the lost index of a `.rec` file again.
 
-    The keys are the ids in the records' headers, as im2rec and insightface assign them. If a
-    record has no header or an id repeats, or with `keys="position"`, they are 0, 1, 2 and so on.
-    An existing index is never replaced, because the records may not be able to give its keys.
+    Args:
+        path: The local, uncompressed file.
+        index_path: By default `path` with the suffix `.idx`.
+        keys: With `"auto"`, the ids in the records' headers, as im2rec and insightface assign
+            them. With `"position"`, or if a record has no header or an id repeats: 0, 1, 2, ...
+
+    Returns:
+        The index's path.
+
+    Raises:
+        FileExistsError: There is an index. It is never replaced, because the records may not be
+            able to give its keys back.
+        CorruptDataError: The file is damaged or cut.
+        InvalidValueError: `keys` is unknown, or the file is compressed.
     """
     if keys not in ("auto", "position"):
         raise InvalidValueError(f"keys must be 'auto' or 'position', got {keys!r}")

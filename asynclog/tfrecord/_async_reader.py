@@ -38,10 +38,23 @@ AsyncSource: TypeAlias = StrPath | AsyncReadable | AsyncIterable[bytes]
 
 
 class AsyncRecordReader:
-    """An async iterator over the payloads of a path or an async stream, plain or compressed.
+    """`RecordReader` for `async for`. It never blocks the event loop.
 
-    A path is opened by `async with` or the first read, and closed at the end, on an error or by
-    `close`. A stream stays the caller's to close. A reader that has failed stays failed.
+    Cancelling a wait for a record loses nothing, and tasks that share a reader get each record
+    once. A reader that has failed raises the same error again.
+
+    Args:
+        source: A local path, which is opened by `async with` or the first read, and closed at the
+            end, on an error or by `close`. Or an object with an async `read(size)`, or an async
+            iterable of bytes; these stay the caller's to close.
+        verify: False skips the checksums of payloads. Those of lengths are always checked.
+        max_record_bytes: The most that compressed data may inflate to for one record.
+
+    Raises:
+        InvalidValueError: The source is a URL or a blocking stream.
+        OSError: On entry or the first read: the path cannot be opened.
+        CorruptDataError: While iterating, after the good records: the data is damaged or in
+            another format. For a cut file it is the subclass `TruncatedDataError`.
     """
 
     def __init__(
@@ -79,7 +92,7 @@ class AsyncRecordReader:
     async def _wait_for_batch(self) -> None:
         if self._fetching is None or self._fetching.done():
             self._fetching = asyncio.create_task(self._fetch())
-        await asyncio.wait([self._fetching])  # which, if cancelled, leaves the task running
+        await asyncio.wait([self._fetching])  # cancelling `wait` leaves the task running
 
     async def _fetch(self) -> None:
         try:
@@ -95,7 +108,11 @@ class AsyncRecordReader:
             raise
 
     async def close(self) -> None:
-        """Stop reading and let go of the file. Closing twice is fine."""
+        """Stop reading and let go of the file. Closing twice is fine.
+
+        If it is cancelled, the reader is closed all the same, and the file is released in the
+        background.
+        """
         self._failure = InvalidValueError(f"the reader of {self._name} is closed")
         self._ready.clear()
         if self._fetching is not None and self._fetching.cancel():
@@ -108,7 +125,7 @@ class AsyncRecordReader:
 
     async def __aenter__(self) -> Self:
         if self._fetching is None and self._failure is None:
-            await self._wait_for_batch()  # the first is empty, and only opens the source
+            await self._wait_for_batch()  # the first batch is empty: it only opens the source
         if self._failure is not None:
             raise self._failure
         return self
@@ -164,7 +181,10 @@ async def _chunks(source: Any, name: str) -> AsyncGenerator[bytes, None]:
 
 
 def _fill(batch: list[bytes], payloads: Iterator[bytes]) -> bool:
-    """Whether there may be more. A chunk can inflate a thousandfold, so it is taken in parts."""
+    """Move payloads into `batch`, and return whether more may follow.
+
+    A compressed chunk can inflate a thousandfold, so one chunk may take several batches.
+    """
     size = 0
     for payload in payloads:
         batch.append(payload)

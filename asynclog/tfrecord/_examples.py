@@ -29,10 +29,16 @@ _VALUES_FIELD = 1
 
 
 def encode_example(features: Mapping[str, Any]) -> bytes:
-    """A serialised `Example`. The same features always give the same bytes.
+    """Serialise an `Example`. The same features always give the same bytes.
 
-    Integers and booleans are stored as int64, floats as float32, and bytes and text (as UTF-8) as
-    bytes. A value is one of these, a list of them or an array; the format keeps no shapes.
+    Args:
+        features: By name, one value, a list or an array. Integers and booleans are stored as
+            int64, floats as float32, and bytes and text (as UTF-8) as bytes. None is a feature of
+            no kind. The format keeps no shapes, so an array is flattened.
+
+    Raises:
+        InvalidValueError: A name is not a string, a value mixes numbers and text, or an integer
+            does not fit int64.
     """
     example = Example()
     example.features.SetInParent()
@@ -44,7 +50,15 @@ def encode_example(features: Mapping[str, Any]) -> bytes:
 def encode_sequence_example(
     context: Mapping[str, Any], feature_lists: Mapping[str, Iterable[Any]]
 ) -> bytes:
-    """A serialised `SequenceExample`. Each item of a list, or row of an array, is one step."""
+    """Serialise a `SequenceExample`.
+
+    Args:
+        context: Features as for `encode_example`.
+        feature_lists: By name, a list or an array. Each item or row is the value of one step.
+
+    Raises:
+        InvalidValueError: As for `encode_example`, or a feature list is not a sequence of steps.
+    """
     example = SequenceExample()
     example.context.SetInParent()
     example.feature_lists.SetInParent()
@@ -62,7 +76,18 @@ def encode_sequence_example(
 
 
 def decode_example(payload: bytes | bytearray | memoryview) -> dict[str, Values]:
-    """The features by name: each a flat int64 or float32 array, a list of bytes, or None."""
+    """Parse an `Example`. Given a `SequenceExample`, it returns the context and warns.
+
+    Args:
+        payload: One record's content.
+
+    Returns:
+        By name, a flat int64 or float32 array, a list of bytes, or None.
+
+    Raises:
+        InvalidValueError: The payload is not bytes.
+        CorruptDataError: The payload is damaged or another kind of message.
+    """
     # An Example is a SequenceExample without feature lists, and nothing else tells them apart.
     context, feature_lists = decode_sequence_example(payload)
     if feature_lists:
@@ -73,7 +98,19 @@ def decode_example(payload: bytes | bytearray | memoryview) -> dict[str, Values]
 def decode_sequence_example(
     payload: bytes | bytearray | memoryview,
 ) -> tuple[dict[str, Values], dict[str, list[Values]]]:
-    """The context, and for each feature list the values of its steps."""
+    """Parse a `SequenceExample`.
+
+    Args:
+        payload: One record's content.
+
+    Returns:
+        The context, and for each feature list the values of its steps, as `decode_example` gives
+        values.
+
+    Raises:
+        InvalidValueError: The payload is not bytes.
+        CorruptDataError: The payload is damaged or another kind of message.
+    """
     data = as_bytes(payload)
     try:
         example = SequenceExample.FromString(data)
@@ -110,7 +147,7 @@ def _fill(feature: Feature, name: str, value: object) -> None:
         feature.bytes_list.SetInParent()
         feature.bytes_list.value.extend(_as_utf8(name, item) for item in values.tolist())
     elif values.dtype.kind == "f":
-        # Through the wire format, since protobuf would convert each number on its own.
+        # Merging packed bytes is much faster than `extend`, which converts number by number.
         packed = _as_float32(name, values).tobytes()
         feature.float_list.SetInParent()
         feature.float_list.MergeFromString(field_head(_VALUES_FIELD, len(packed)) + packed)
@@ -180,7 +217,7 @@ def _as_float32(name: str, values: NDArray[Any]) -> NDArray[Any]:
 def _values(feature: Feature) -> Values:
     kind = feature.WhichOneof("kind")
     if kind == "float_list":
-        # Serialised again, the list is a tag, a length and the numbers as an array has them.
+        # A serialised list is a tag, a length and packed float32s, which NumPy reads at once.
         size = len(feature.float_list.value) * _FLOAT.itemsize
         start = len(field_head(_VALUES_FIELD, size))
         packed = feature.float_list.SerializeToString()[start : start + size]

@@ -18,6 +18,7 @@ from asynclog._io.random_access import RecordFile
 from asynclog._io.sources import StrPath
 from asynclog._io.text_index import parse_offset, read_integer_columns
 from asynclog._io.urls import local_path
+from asynclog._util.typing import Self
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.tfrecord._readers import reading_codec
 
@@ -25,9 +26,19 @@ _LAYOUT = "an offset, a space and a size"
 
 
 def build_index(path: StrPath, index_path: StrPath | None = None) -> Path:
-    """Verify an uncompressed file and write its index, by default to `<path>.idx`.
+    """Verify an uncompressed TFRecord file, and write its index in DALI's format.
 
-    Returns the index's path. An older index is replaced atomically.
+    Args:
+        path: The local file.
+        index_path: By default `<path>.idx`. An older index is replaced atomically.
+
+    Returns:
+        The index's path.
+
+    Raises:
+        InvalidValueError: The file is compressed, or `index_path` is itself a TFRecord file.
+        CorruptDataError: The file is damaged or cut; an older index stays as it was.
+        OSError: A file cannot be read or written.
     """
     target = _index_beside(path) if index_path is None else Path(local_path(index_path))
     if target.is_file():
@@ -40,10 +51,19 @@ def build_index(path: StrPath, index_path: StrPath | None = None) -> Path:
 
 
 class IndexedRecords:
-    """The payloads of an uncompressed file by position: `records[i]`, `len` and iteration.
+    """The payloads of an uncompressed TFRecord file by position: `records[i]`, `len`, iteration.
 
-    Without `index_path` it uses `<path>.idx`, or if there is none, goes through the file once.
     It is safe from threads, and from forked or spawned `DataLoader` workers.
+
+    Args:
+        path: The local file.
+        index_path: By default `<path>.idx`. If there is none, the file is read through once.
+        verify: False skips the checksums of payloads.
+
+    Raises:
+        InvalidValueError: The file is compressed.
+        CorruptDataError: The index is malformed or, if there is none, the file is damaged.
+        OSError: A file cannot be opened.
     """
 
     def __init__(
@@ -74,6 +94,12 @@ class IndexedRecords:
         return len(self._offsets)
 
     def __getitem__(self, position: int) -> bytes:
+        """The payload at `position`. A negative position counts from the end.
+
+        Raises:
+            IndexError: There is no such record.
+            CorruptDataError: The record is damaged, or the index does not match the file.
+        """
         row = operator.index(position)
         if not -len(self) <= row < len(self):
             raise IndexError(f"{self._file.name} has {len(self):,} records, so none at {row}")
@@ -92,9 +118,10 @@ class IndexedRecords:
         return (self[position] for position in range(len(self)))
 
     def close(self) -> None:
+        """Let go of the file. Closing twice is fine."""
         self._file.close()
 
-    def __enter__(self) -> IndexedRecords:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -19,15 +19,27 @@ class _UnverifiedCodec(TFRecordCodec):
 
 
 def reading_codec(verify: bool) -> Codec:
-    """Lengths are checked either way: a wrong one would garble every record after it."""
+    """The codec checks lengths either way: a wrong one would garble every record after it."""
     return TFRECORD if verify else _UnverifiedCodec()
 
 
 class RecordReader:
-    """An iterator over the payloads of a path or a binary stream, plain or compressed.
+    """An iterator over the payloads of a TFRecord file, plain or compressed.
 
-    A path is opened at once and closed at the end, on an error or by `close`. A stream stays the
-    caller's to close. A reader that has failed raises the same error again, and never just ends.
+    GZIP and ZLIB are recognised by content. A reader that has failed raises the same error again,
+    so a damaged file never passes for a short one.
+
+    Args:
+        source: A local path, which is opened at once and closed at the end, on an error or by
+            `close`; or a binary stream, which stays the caller's to close.
+        verify: False skips the checksums of payloads. Those of lengths are always checked.
+        max_record_bytes: The most that compressed data may inflate to for one record.
+
+    Raises:
+        InvalidValueError: The source is a URL, a text stream or an async stream.
+        OSError: The path cannot be opened.
+        CorruptDataError: While iterating, after the good records: the data is damaged or in
+            another format. For a cut file it is the subclass `TruncatedDataError`.
     """
 
     def __init__(
@@ -63,6 +75,7 @@ class RecordReader:
             raise
 
     def close(self) -> None:
+        """Let go of the file. Reading then raises `InvalidValueError`. Closing twice is fine."""
         self._failure = InvalidValueError(f"the reader of {self._source.name} is closed")
         self._source.close()
 

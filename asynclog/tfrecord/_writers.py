@@ -98,10 +98,19 @@ class RecordWriter:
 
 
 class AsyncRecordWriter(AsyncWriter):
-    """`RecordWriter` for asyncio, to a path or an async stream.
+    """`RecordWriter` for asyncio. Framing, compression and files are handled on its own thread.
 
-    Framing, compression and files are handled on a thread of its own. `settings` are those of the
-    event writer's queue, and so are the promises.
+    It has the event writer's queue, and makes the same promises.
+
+    Args:
+        target: A local path, which is created or emptied at the first write or by `close`; or an
+            async stream, which stays the caller's to close.
+        compression: `"gzip"`, `"zlib"` or None. The file's name plays no part.
+        **settings: `auto_flush`, `flush_interval`, `fsync_interval`, `max_pending_bytes`,
+            `on_full`, `on_error`, `close_timeout` and `inline`, as in `EventWriterConfig`.
+
+    Raises:
+        InvalidValueError: The target is a URL or no async stream, or a setting is wrong.
     """
 
     def __init__(
@@ -133,7 +142,7 @@ class AsyncRecordWriter(AsyncWriter):
             QueueFullError: Storage is failing and the queue is full; nothing was written.
             WriterClosedError: The writer is closed.
         """
-        if isinstance(payload, bytes | bytearray | memoryview):  # before the copy
+        if isinstance(payload, bytes | bytearray | memoryview):  # refuse before copying
             check_payload_size(TFRECORD, memoryview(payload).nbytes)
         await self._handle.put(as_bytes(payload, "a record"))
 
@@ -141,6 +150,10 @@ class AsyncRecordWriter(AsyncWriter):
         """Store what is pending and let go of the file. Closing twice is fine.
 
         If it is cancelled, closing goes on in the background.
+
+        Raises:
+            WriteError: Storage made no progress for `close_timeout`, or failed for good. The
+                message says how many records were lost.
         """
         # An empty dataset is a file too, and must replace an older one.
         await self._handle.close(make_file=self._has_file and self.path is None)

@@ -1,6 +1,7 @@
 """Every public name is a promise, so the lists change only on purpose."""
 
 import inspect
+import typing
 
 import pytest
 
@@ -41,3 +42,13 @@ def test_the_public_names(module):
 )
 def test_parameters_are_named_as_in_mxnet_and_insightface(function, parameters):
     assert list(inspect.signature(function).parameters) == parameters.split()
+
+
+@pytest.mark.parametrize("module", NAMES, ids=lambda module: module.__name__)
+def test_everything_public_has_a_docstring_and_hints_that_resolve(module):
+    for thing in map(vars(module).get, module.__all__):
+        members = inspect.getmembers(thing, inspect.isfunction) if inspect.isclass(thing) else []
+        for name, member in [(thing.__name__, thing), *members]:
+            if name == "__init__" or not name.startswith("_"):
+                typing.get_type_hints(member)
+            assert name.startswith("_") or member.__doc__, name

@@ -1,0 +1,1 @@
+"""Ready adapters, one module for each framework. Importing this package imports none of them."""
