@@ -7,6 +7,10 @@ module equal to what protobuf itself builds.
 from __future__ import annotations
 
 import struct
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from asynclog.proto import Summary
 
@@ -47,11 +51,26 @@ def field(number: int, *parts: Part) -> Parts:
     return [field_head(number, sum(map(len, parts))), *parts]
 
 
+def view_of(array: NDArray[Any]) -> memoryview:
+    """The array's bytes in C order. They are its own memory, if it is in that order already."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
 def value(tag: str, number: int, *parts: Part) -> Parts:
     """One value of a summary: a tag, and a message in the field of that number."""
     name, size = tag.encode(), sum(map(len, parts))
     start = field_head(VALUE_TAG, len(name)) + name + field_head(number, size)
     return [field_head(SUMMARY_VALUE, len(start) + size) + start, *parts]
+
+
+def tensor_value(tag: str, tensor: Parts, metadata: Parts) -> Parts:
+    """One value of a summary: a tag, a `TensorProto` and a `SummaryMetadata`."""
+    fields = (
+        field(VALUE_TAG, tag.encode())
+        + field(VALUE_TENSOR, *tensor)
+        + field(VALUE_METADATA, *metadata)
+    )
+    return field(SUMMARY_VALUE, *fields)
 
 
 def summary(*values: Part) -> Parts:

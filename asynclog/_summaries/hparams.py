@@ -5,9 +5,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import enum
-import itertools
 import math
-import operator
 import os
 import time
 import types
@@ -21,7 +19,9 @@ import numpy as np
 from google.protobuf.struct_pb2 import Value
 
 from asynclog._formats import wire
+from asynclog._summaries import tensor_proto
 from asynclog._summaries.draft import Draft, Note, encodable, explain, show
+from asynclog._summaries.inputs import nesting
 from asynclog._summaries.inputs.arrays import as_array
 from asynclog._summaries.inputs.cells import as_list
 from asynclog._summaries.plugin import plugin_value
@@ -30,12 +30,9 @@ from asynclog.proto.plugins_pb2 import HParamsPluginData
 
 KIND = "hparams"
 TAG = "_hparams_/session_start_info"
-MAX_NESTING = 64
 MAX_ENTRIES = 100_000
 
 Plain = bool | float | str
-# A config's keys and the way to read each: one value that raises must not hide the others.
-_Fields = tuple[list[Any], Callable[[Any], Any]]
 
 _EXACT_INTEGERS = 2**53  # the table holds doubles, which would round a larger seed
 _MAX_INTEGER_BITS = 14_284  # 4,300 digits, which is as many as Python prints
@@ -64,48 +61,15 @@ def flatten(config: Any, skip: Callable[[str], None] | None = None) -> dict[str,
     An entry that cannot be written raises `InvalidValueError`. With `skip`, it is left out
     instead, and `skip` is told why.
     """
-    flat: dict[str, Plain] = {}
-    skipped = 0
-
-    def add(fields: _Fields, path: str, parents: tuple[object, ...]) -> None:
-        nonlocal skipped
-        keys, read = fields
-        for key in keys:
-            name = nested = None
-            try:
-                name = path + encodable(_text(key))
-                value = read(key)
-                if (nested := _fields(value)) and nested[0]:
-                    if len(parents) == MAX_NESTING or any(value is one for one in parents):
-                        raise InvalidValueError(
-                            f"the hparam {show(name)} is nested more than {MAX_NESTING} deep, "
-                            "or holds itself"
-                        )
-                elif name in flat:
-                    raise InvalidValueError(f"two keys give the hparam {show(name)}")
-                else:
-                    flat[name], nested = _plain(value), None
-            except Exception as error:
-                problem, subject = explain(error), f"the hparam {show(name or key)}"
-                if subject not in problem:
-                    problem = f"{subject}: {problem}"
-                if skip is None:
-                    raise InvalidValueError(problem) from error
-                skip(problem)
-                skipped, nested = skipped + 1, None
-            if len(flat) + skipped > MAX_ENTRIES:
-                raise InvalidValueError(f"there are more than {MAX_ENTRIES:,} hparams")
-            if nested:
-                add(nested, f"{name}/", (*parents, value))  # noqa: F821
-
-    try:
-        add(_top_fields(config), "", (config,))
-    finally:
-        del add  # it refers to itself, which would keep `flat` until a garbage collection
-    return flat
+    rules = nesting.Rules("hparam", MAX_ENTRIES, _name_of, _fields, _plain)
+    return nesting.flatten(config, _top_fields(config), "", rules, skip)
 
 
-def _top_fields(config: Any) -> _Fields:
+def _name_of(key: object) -> str:
+    return encodable(key if type(key) is str else _text(key))
+
+
+def _top_fields(config: Any) -> nesting.Fields:
     try:
         if fields := _fields(config):
             return fields
@@ -118,9 +82,11 @@ def _top_fields(config: Any) -> _Fields:
     )
 
 
-def _fields(value: Any) -> _Fields | None:
+def _fields(value: Any) -> nesting.Fields | None:
+    if type(value) in (bool, int, float, str):
+        return None
     if isinstance(value, Mapping):
-        return list(itertools.islice(value, MAX_ENTRIES + 1)), partial(operator.getitem, value)
+        return nesting.mapping_fields(value, MAX_ENTRIES)
     if isinstance(value, type | enum.Enum) or hasattr(value, "iloc"):  # pandas has `to_dict` too
         return None
     if dataclasses.is_dataclass(value):
@@ -220,11 +186,12 @@ def _experiment(
 
 def _draft(*parts: HParamsPluginData) -> Draft:
     # Without the empty tensor, TensorBoard's Python loader fails for the whole dashboard.
-    nothing = np.empty(0, np.float32)
-    values = [
-        plugin_value(KIND, f"_hparams_/{part.WhichOneof('data')}", nothing, part) for part in parts
-    ]
-    return Draft(KIND, (), lambda _, body: body, (wire.summary_of(*values),))
+    nothing = tensor_proto.encode(np.empty(0, np.float32))
+    values: wire.Parts = []
+    for part in parts:
+        tag = f"_hparams_/{part.WhichOneof('data')}"
+        values += plugin_value(KIND, tag, nothing, part.SerializeToString())
+    return Draft(KIND, (), lambda _, body: body, (wire.summary(*values),))
 
 
 def _skip(note: Note) -> None:

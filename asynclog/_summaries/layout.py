@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from asynclog._formats import wire
+from asynclog._summaries import tensor_proto
 from asynclog._summaries.draft import Draft, Note, check_tag, encodable, show
 from asynclog._summaries.plugin import plugin_value
 from asynclog.errors import InvalidValueError
@@ -70,4 +71,4 @@ def _encode(note: Note, encoded: bytes) -> wire.Parts:
         if any(r"\(" in pattern for pattern in chart.multiline.tag):
             problem = "TensorBoard cannot draw a line whose tag holds a parenthesis"
             note(TAG, chart.title, f"the chart {show(chart.title)}: {problem}")
-    return wire.summary_of(plugin_value(KIND, TAG, np.array(encoded, object)))
+    return wire.summary(*plugin_value(KIND, TAG, tensor_proto.encode(np.array(encoded, object))))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from asynclog._formats import wire
+from asynclog._summaries import tensor_proto
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
 from asynclog._summaries.inputs.arrays import Array, as_real_array
 from asynclog._summaries.plugin import plugin_value
@@ -97,7 +98,7 @@ def _encode(
     if not arrays[0].size:
         note(tag, "empty", "a mesh without vertices was skipped")
         return None
-    values = []
+    values: wire.Parts = []
     for content, array in zip(contents, arrays, strict=True):
         if content == _VERTEX:
             array = _as_positions(note, tag, array)
@@ -110,8 +111,9 @@ def _encode(
             shape=array.shape,
             components=sum(1 << present for present in contents),
         )
-        values.append(plugin_value(KIND, _part_tag(tag, content), array, details))
-    return wire.summary_of(*values)
+        tensor = tensor_proto.encode(array)
+        values += plugin_value(KIND, _part_tag(tag, content), tensor, details.SerializeToString())
+    return wire.summary(*values)
 
 
 def _as_positions(note: Note, tag: str, vertices: Array) -> Array:

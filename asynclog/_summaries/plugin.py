@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from google.protobuf.message import Message
-
-from asynclog._summaries.inputs.arrays import Array
-from asynclog._summaries.tensor_proto import to_proto
-from asynclog.proto import Summary, SummaryMetadata
+from asynclog._formats import wire
+from asynclog.proto import SummaryMetadata
 from asynclog.proto.summary_pb2 import DATA_CLASS_TENSOR
 
+_PluginData = SummaryMetadata.PluginData
+_DATA_CLASS = SummaryMetadata(data_class=DATA_CLASS_TENSOR).SerializeToString()
 
-def plugin_value(
-    plugin: str, tag: str, tensor: Array, content: Message | None = None
-) -> Summary.Value:
-    """Every value carries the metadata, so that each file of a run can be read alone."""
-    details = SummaryMetadata.PluginData(
-        plugin_name=plugin, content=b"" if content is None else content.SerializeToString()
-    )
-    metadata = SummaryMetadata(plugin_data=details, data_class=DATA_CLASS_TENSOR)
-    return Summary.Value(tag=tag, tensor=to_proto(tensor), metadata=metadata)
+
+def plugin_value(plugin: str, tag: str, tensor: wire.Parts, *content: wire.Part) -> wire.Parts:
+    """One value of a summary. `content` is the dashboard's own message, serialized.
+
+    Every value carries the metadata, so that each file of a run can be read alone.
+    """
+    details = wire.field(_PluginData.PLUGIN_NAME_FIELD_NUMBER, plugin.encode())
+    if any(content):
+        details += wire.field(_PluginData.CONTENT_FIELD_NUMBER, *content)
+    plugin_data = wire.field(SummaryMetadata.PLUGIN_DATA_FIELD_NUMBER, *details)
+    return wire.tensor_value(tag, tensor, [*plugin_data, _DATA_CLASS])

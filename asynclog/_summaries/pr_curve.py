@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from asynclog._formats import wire
+from asynclog._summaries import tensor_proto
 from asynclog._summaries.draft import Draft, Note, check_tag, invalid, show
 from asynclog._summaries.inputs.arrays import Array, as_real_array
 from asynclog._summaries.plugin import plugin_value
@@ -105,5 +106,6 @@ def _ratio(part: Array, whole: Array) -> Array:
 
 
 def _event(tag: str, curve: Array) -> wire.Parts:
-    content = PrCurvePluginData(num_thresholds=curve.shape[1])
-    return wire.summary_of(plugin_value(KIND, tag, curve.astype(np.float64), content))
+    content = PrCurvePluginData(num_thresholds=curve.shape[1]).SerializeToString()
+    tensor = tensor_proto.encode(curve.astype(np.float64))
+    return wire.summary(*plugin_value(KIND, tag, tensor, content))

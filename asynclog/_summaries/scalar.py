@@ -12,11 +12,11 @@ import numpy as np
 
 from asynclog._formats import wire
 from asynclog._summaries.draft import Note, check_size, check_tag, explain, invalid, show
+from asynclog._summaries.inputs import nesting
 from asynclog._summaries.inputs.arrays import as_real_array
 from asynclog.errors import InvalidValueError
 
 KIND = "scalars"
-MAX_NESTING = 64
 MAX_ENTRIES = 1_000_000
 
 # `struct` packs these exactly as `float` would convert them.
@@ -111,35 +111,27 @@ def flatten(mapping: object, prefix: object) -> dict[str, Any]:
         )
     if not isinstance(prefix, str):
         raise InvalidValueError(f"the prefix is a string, not {show(prefix)}")
-    flat: dict[str, Any] = {}
-    entries = 0
-
-    def add(mapping: Any, path: str, depth: int) -> None:
-        nonlocal entries
-        if depth > MAX_NESTING:
-            raise invalid(path, f"the mapping is nested more than {MAX_NESTING} deep")
-        if (entries := entries + len(mapping)) > MAX_ENTRIES:
-            raise InvalidValueError(f"the mapping has more than {MAX_ENTRIES:,} entries")
-        for key, value in mapping.items():
-            if not isinstance(key, str) or not key:
-                raise InvalidValueError(
-                    f"the key {show(key)}{f' under {show(path)}' if path else ''} "
-                    "cannot be part of a tag: use a string that is not empty"
-                )
-            tag = path + key
-            if type(value) not in PLAIN_NUMBERS and isinstance(value, Mapping):
-                add(value, tag + "/", depth + 1)  # noqa: F821
-            elif value is not None:
-                if tag in flat:
-                    raise invalid(tag, "two keys of the mapping give this tag")
-                flat[tag] = value
-
+    path = check_tag(prefix).removesuffix("/") + "/" if prefix else ""
     try:
-        add(mapping, check_tag(prefix).removesuffix("/") + "/" if prefix else "", 1)
-    except InvalidValueError:
-        raise
+        fields = nesting.mapping_fields(mapping, MAX_ENTRIES)
     except Exception as error:
         raise InvalidValueError(f"the mapping {show(mapping)}: {explain(error)}") from error
-    finally:
-        del add  # it refers to itself, which would keep the values until a garbage collection
-    return flat
+    return nesting.flatten(mapping, fields, path, _RULES)
+
+
+def _name_of(key: object) -> str:
+    if isinstance(key, str) and key:
+        return key
+    raise InvalidValueError("it cannot be part of a tag; use a string that is not empty")
+
+
+def _fields_of(value: Any) -> nesting.Fields | None:
+    is_nested = type(value) not in PLAIN_NUMBERS and isinstance(value, Mapping)
+    return nesting.mapping_fields(value, MAX_ENTRIES) if is_nested else None
+
+
+def _unless_empty(value: Any) -> Any:
+    return None if type(value) not in PLAIN_NUMBERS and isinstance(value, Mapping) else value
+
+
+_RULES = nesting.Rules("tag", MAX_ENTRIES, _name_of, _fields_of, _unless_empty)

@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 
 from asynclog._formats import wire
+from asynclog._summaries import tensor_proto
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
 from asynclog._summaries.inputs.arrays import Array, as_array, is_torch_tensor
-from asynclog._summaries.tensor_proto import DTYPE_CODES
-from asynclog.proto import SummaryMetadata, TensorProto
+from asynclog.proto import SummaryMetadata
 from asynclog.proto.tensor_pb2 import DT_BFLOAT16, DataType
 
 KIND = "asynclog_tensor"
 
 # The data class stays unknown, or TensorBoard would hold a hundred steps that it never shows.
 _METADATA = SummaryMetadata(plugin_data={"plugin_name": KIND}).SerializeToString()
-_CONTENT_FIELD = 4
 
 
 def draft(tag: str, tensor: Any) -> Draft:
@@ -28,10 +27,10 @@ def draft(tag: str, tensor: Any) -> Draft:
     else:
         array = as_array(tag, tensor)
         stored = array.dtype.newbyteorder("<") if array.dtype.kind in "biufc" else None
-        if stored not in DTYPE_CODES:
+        if stored not in tensor_proto.DTYPE_CODES:
             came = show(tensor) if array.ndim == 0 else f"an array of {array.dtype}"
             raise invalid(tag, f"a tensor holds booleans or numbers of up to 64 bits, got {came}")
-        code = DTYPE_CODES[stored]
+        code = tensor_proto.DTYPE_CODES[stored]
     check_size(tag, array.nbytes)
     return Draft(KIND, (tag,), _encode, (tag, array, code))
 
@@ -45,13 +44,4 @@ def _bfloat16_bits(tag: str, tensor: Any) -> Array:
 
 
 def _encode(note: Note, tag: str, array: Array, code: DataType) -> wire.Parts:
-    shape = {"dim": [{"size": size} for size in array.shape]}
-    header = TensorProto(dtype=code, tensor_shape=shape).SerializeToString()
-    content = array.astype(array.dtype.newbyteorder("<"), order="C", copy=False).tobytes()
-    value = wire.field(
-        wire.SUMMARY_VALUE,
-        *wire.field(wire.VALUE_TAG, tag.encode()),
-        *wire.field(wire.VALUE_TENSOR, header, *wire.field(_CONTENT_FIELD, content)),
-        *wire.field(wire.VALUE_METADATA, _METADATA),
-    )
-    return wire.summary(*value)
+    return wire.summary(*wire.tensor_value(tag, tensor_proto.encode(array, code), [_METADATA]))

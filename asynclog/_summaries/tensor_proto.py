@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from asynclog._formats import wire
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.proto import TensorProto
 from asynclog.proto import tensor_pb2 as dt
@@ -57,25 +58,41 @@ _SMALL_INTEGERS = ("int_val", "<i4")
 _MAX_PADDED_BYTES = 2**31
 
 
-def to_proto(array: NDArray[Any]) -> TensorProto:
-    """Numbers of any dtype in `DTYPE_CODES` or bfloat16, or an array of `bytes` or `str`."""
-    proto = TensorProto()
-    proto.tensor_shape.SetInParent()
-    for size in array.shape:
-        proto.tensor_shape.dim.add(size=size)
+def encode(array: NDArray[Any], code: dt.DataType | None = None) -> wire.Parts:
+    """A serialized `TensorProto`, which shares the array's memory where it can.
+
+    The array holds `bytes`, `str`, bfloat16 or a dtype of `DTYPE_CODES`. `code` says what it is,
+    if it holds only the bits of another type.
+    """
     if array.dtype.kind in "OSU":
-        proto.dtype = dt.DT_STRING
-        proto.string_val.extend(map(_as_bytes, array.flat))
-    elif array.dtype.name == "bfloat16":  # from ml_dtypes, which JAX and TensorFlow use
-        proto.dtype = dt.DT_BFLOAT16
-        proto.tensor_content = array.view(np.uint16).astype(_BFLOAT16_BITS, copy=False).tobytes()
-    else:
-        stored = array.dtype.newbyteorder("<")
-        if stored not in DTYPE_CODES:
-            raise InvalidValueError(f"a tensor cannot hold {array.dtype}")
-        proto.dtype = DTYPE_CODES[stored]
-        proto.tensor_content = array.astype(stored, copy=False).tobytes()
-    return proto
+        strings = (string_item(_as_bytes(item)) for item in array.flat)
+        return [header(dt.DT_STRING, array.shape), *map(b"".join, strings)]
+    if array.dtype.name == "bfloat16":  # from ml_dtypes, which JAX and TensorFlow use
+        array, code = array.view(np.uint16), dt.DT_BFLOAT16
+    stored = array.dtype.newbyteorder("<")
+    if stored not in DTYPE_CODES:
+        raise InvalidValueError(f"a tensor cannot hold {array.dtype}")
+    parts: wire.Parts = [header(code or DTYPE_CODES[stored], array.shape)]
+    if array.size:
+        content = wire.view_of(array.astype(stored, order="C", copy=False))
+        parts += wire.field(TensorProto.TENSOR_CONTENT_FIELD_NUMBER, content)
+    return parts
+
+
+def header(code: dt.DataType, shape: tuple[int, ...]) -> bytes:
+    """The start of a serialized `TensorProto`: all but its items."""
+    dimensions = [{"size": size} for size in shape]
+    return TensorProto(dtype=code, tensor_shape={"dim": dimensions}).SerializeToString()
+
+
+def string_item(*parts: wire.Part) -> wire.Parts:
+    """One item of a tensor of strings. They follow the `header` in C order."""
+    return wire.field(TensorProto.STRING_VAL_FIELD_NUMBER, *parts)
+
+
+def to_proto(array: NDArray[Any]) -> TensorProto:
+    """The same as a message, for a small array."""
+    return TensorProto.FromString(b"".join(encode(array)))
 
 
 def to_array(proto: TensorProto) -> NDArray[Any]:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from asynclog._formats import wire
+from asynclog._summaries import tensor_proto
 from asynclog._summaries.draft import Draft, Note, check_tag, invalid, show
 from asynclog._summaries.inputs import cells
 from asynclog._summaries.plugin import plugin_value
@@ -122,5 +123,6 @@ def _utf8(text: str) -> bytes:
 
 
 def _event(tag: str, strings: bytes | list[list[bytes]], *, as_typed: bool) -> wire.Parts:
-    content = TextPluginData(as_typed=as_typed)
-    return wire.summary_of(plugin_value(KIND, tag, np.array(strings, object), content))
+    content = TextPluginData(as_typed=as_typed).SerializeToString()
+    tensor = tensor_proto.encode(np.array(strings, object))
+    return wire.summary(*plugin_value(KIND, tag, tensor, content))

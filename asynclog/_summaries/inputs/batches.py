@@ -28,9 +28,8 @@ def as_batch(
         if are_objects:
             layout = axis + "HWC"
     array = as_real_array(tag, pictures)
-    batch = pixels.arrange(
-        tag, array, layout or _infer_layout(tag, array.shape, axis, keyword), axis + "HWC", keyword
-    )
+    layout = layout or pixels.infer_layout(tag, array.shape, axis, keyword)
+    batch = pixels.arrange(tag, array, layout, axis + "HWC", keyword)
     check_size(tag, batch.size)
     return batch
 
@@ -79,17 +78,3 @@ def _as_rgba(picture: Array) -> Array:
     if picture.dtype != np.uint8 or picture.ndim != 3 or picture.shape[2] >= pixels.MAX_CHANNELS:
         return picture
     return np.asarray(pixels.to_pillow(picture).convert("RGBA"))
-
-
-def _infer_layout(tag: str, shape: tuple[int, ...], axis: str, keyword: str) -> str:
-    if len(shape) == 3:
-        return axis + "HW"
-    choices = f"'{axis}HWC' or '{axis}CHW'"
-    if len(shape) != 4:
-        raise invalid(tag, f"the shape {shape} is none of '{axis}HW', {choices}")
-    first, last = shape[1] <= pixels.MAX_CHANNELS, shape[3] <= pixels.MAX_CHANNELS
-    if first and last:
-        raise invalid(tag, f"the shape {shape} is ambiguous; pass {keyword}{choices}")
-    if not (first or last):
-        raise invalid(tag, f"the shape {shape} has no axis of 1 to 4 channels for {choices}")
-    return axis + ("CHW" if first else "HWC")

@@ -29,7 +29,7 @@ def as_picture(tag: str, image: Any, layout: str | None, has_range: bool) -> Arr
         layout = "HWC"[: array.ndim]
     else:
         array = as_real_array(tag, image)
-    picture = arrange(tag, array, layout or _infer_layout(tag, array.shape), "HWC")
+    picture = arrange(tag, array, layout or infer_layout(tag, array.shape), "HWC")
     check_size(tag, picture.size)
     return picture
 
@@ -53,18 +53,20 @@ def arrange(tag: str, array: Array, layout: object, wanted: str, keyword: str = 
     return array.transpose([axes.index(axis) for axis in wanted])
 
 
-def _infer_layout(tag: str, shape: tuple[int, ...]) -> str:
-    if len(shape) == 2:
-        return "HW"
-    if len(shape) != 3:
+def infer_layout(tag: str, shape: tuple[int, ...], axis: str = "", keyword: str = "layout=") -> str:
+    """The layout of one picture, or of many along a first axis with the letter `axis`."""
+    picture, choices = shape[len(axis) :], f"'{axis}HWC' or '{axis}CHW'"
+    if len(picture) == 2:
+        return axis + "HW"
+    if len(picture) != 3:
         hint = "; write_image_list takes a batch" if len(shape) == 4 else ""
-        raise invalid(tag, f"an image has 2 or 3 axes, not the shape {shape}{hint}")
-    first, last = shape[0] <= MAX_CHANNELS, shape[2] <= MAX_CHANNELS
+        raise invalid(tag, f"the shape {shape} is none of '{axis}HW', {choices}{hint}")
+    first, last = picture[0] <= MAX_CHANNELS, picture[2] <= MAX_CHANNELS
     if first and last:
-        raise invalid(tag, f"the shape {shape} is ambiguous; pass layout='HWC' or layout='CHW'")
+        raise invalid(tag, f"the shape {shape} is ambiguous; pass {keyword}{choices}")
     if not (first or last):
-        raise invalid(tag, f"neither end of the shape {shape} is 1 to 4 channels")
-    return "CHW" if first else "HWC"
+        raise invalid(tag, f"the shape {shape} has no axis of 1 to 4 channels for {choices}")
+    return axis + ("CHW" if first else "HWC")
 
 
 def check_value_range(tag: str, value_range: Any) -> ValueRange | None:
