@@ -10,8 +10,8 @@ import warnings
 from collections.abc import Sequence
 
 from asynclog._cli.arguments import build_parser
-from asynclog._tools.terminal import complain
-from asynclog.errors import AsynclogError, AsynclogWarning, InvalidValueError
+from asynclog._tools.terminal import print_message
+from asynclog.errors import AsynclogError, AsynclogWarning, CorruptDataError, InvalidValueError
 
 _FAILED, _WRONG_CALL = 1, 2
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
@@ -29,6 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    options = None
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", AsynclogWarning)  # each text once, not at each poll
@@ -44,7 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         _discard_output()
         return _PIPE_CLOSED
     except (AsynclogError, OSError, MemoryError) as error:
-        complain(f"error: {_describe(error)}")
+        can_skip = isinstance(error, CorruptDataError) and hasattr(options, "on_damage")
+        hint = " (--skip-damage goes on with the rest)" if can_skip else ""
+        print_message(f"error: {_describe(error)}{hint}")
         try:
             sys.stdout.flush()
         except OSError:
@@ -53,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    complain(f"warning: {message}".replace("as_written=True", "--as-written"))
+    print_message(f"warning: {message}".replace("as_written=True", "--as-written"))
 
 
 def _describe(error: BaseException) -> str:
@@ -63,5 +66,5 @@ def _describe(error: BaseException) -> str:
 
 
 def _discard_output() -> None:
-    """Or Python flushes again at exit, and prints that it failed."""
+    """Without this, Python would flush stdout again at exit, and print that it failed."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

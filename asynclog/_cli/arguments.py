@@ -61,9 +61,6 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="FOLDER",
         help="write images, audio, text and tensors into this new folder, and scalars only with -o",
     )
-    export.add_argument(
-        "--skip-damage", action="store_true", help="warn of damage and go on, instead of stopping"
-    )
 
     check = command("check", "verify every record", "PATH", anything)
     check.add_argument("--repair-to", metavar="OUT", help="write a copy with all that can be saved")
@@ -75,6 +72,36 @@ def build_parser() -> argparse.ArgumentParser:
         "--root", metavar="FOLDER", help="where the paths of a .lst start (default: its folder)"
     )
 
+    merge = commands.add_parser(
+        "merge",
+        help=(summary := "combine the metrics of many processes into one run"),
+        description=f"merge: {summary}.",
+    )
+    merge.add_argument(
+        "logdir", metavar="LOGDIR", help="a log directory with a run for each process"
+    )
+    merge.add_argument("out", metavar="OUT", help="the folder of the merged run")
+    merge.add_argument(
+        "--follow", action="store_true", help="go on merging as the runs grow, until Ctrl-C"
+    )
+
+    for each in (info, tail, export, check, merge):
+        each.add_argument(
+            "--runs",
+            metavar="GLOB",
+            nargs="+",
+            action="extend",
+            help="only runs such as 'lr=0.1/*'",
+        )
+    for each in (export,):
+        each.add_argument(
+            "--skip-damage",
+            dest="on_damage",
+            action="store_const",
+            const="skip",
+            default="raise",
+            help="warn of damage and go on, instead of stopping",
+        )
     for each in (info, tail, export):
         each.add_argument(
             "--tags", metavar="GLOB", nargs="+", action="extend", help="only tags such as 'train/*'"
@@ -83,7 +110,7 @@ def build_parser() -> argparse.ArgumentParser:
         each.add_argument(
             "--as-written", action="store_true", help="keep the scalars that a resume superseded"
         )
-    for each in (info, tail, export, check, pack):
+    for each in commands.choices.values():
         each.add_argument(
             "--storage-options", metavar="JSON", type=_json_object, help="for the URL's filesystem"
         )

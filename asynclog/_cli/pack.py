@@ -2,104 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
 from argparse import Namespace
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from pathlib import Path
 
-from asynclog._io.storage import Storage, open_storage
-from asynclog._tools.image_list import ListedImage, from_class_folders, from_list, locate
-from asynclog._tools.outputs import new_files, new_folder
-from asynclog._tools.terminal import complain, counted, printable, progress, say
-from asynclog.errors import CorruptDataError, InvalidValueError
-from asynclog.recordio import IRHeader, MXIndexedRecordIO, pack
-from asynclog.recordio._decoding import decode_gray
-
-_IMAGES_IN_FLIGHT = 64  # bounds memory, since a pool's `map` would read them all at once
+from asynclog._io.storage import open_storage
+from asynclog._tools.pack import pack_images
+from asynclog._tools.terminal import counted, print_line
 
 
 def run(options: Namespace) -> int:
-    root, images, classes = _list_images(options)
-    target = open_storage(options.out, options.storage_options)
-    with _drafts(target) as (records, index, class_names):
-        packed = _write_records(root, images, records, index)
-        if not packed:
-            raise CorruptDataError("none of the images can be read, so nothing was written")
-        if classes:
-            class_names.write_text("".join(printable(name) + "\n" for name in classes), "utf-8")
-    of_classes = f" of {counted(len(classes), 'class')}" if classes else ""
-    unreadable = f"; {len(images) - packed:,} could not be read" if packed < len(images) else ""
-    say(f"packed {counted(packed, 'image')}{of_classes} into {target.name}{unreadable}")
-    return 1 if unreadable else 0
-
-
-def _list_images(options: Namespace) -> tuple[Storage, list[ListedImage], list[str]]:
     source = open_storage(options.path, options.storage_options)
-    files = source.list_files()
-    if not files or files[0].relative:
-        if options.root is not None:
-            raise InvalidValueError(f"--root goes with a .lst file, and {source.name} is a folder")
-        return source, *from_class_folders(source, files)
-    root = source.parent()
-    if options.root is not None:
-        root = open_storage(options.root, options.storage_options)
-    with source.open(files[0]) as stream:
-        images = from_list(stream.read(), source.name, root)
-    if not any(locate(image.path, root) for image in images):
-        raise InvalidValueError(
-            f"no image of {source.name}, such as {images[0].path}, is in {root.name}: "
-            "give their folder with --root"
-        )
-    return root, images, []
-
-
-@contextlib.contextmanager
-def _drafts(target: Storage) -> Iterator[list[Path]]:
-    """For the records, their index and the names of the classes."""
-    stem, suffix = os.path.splitext(os.path.basename(target.name))
-    if suffix == ".rec":
-        names = [f"{stem}.rec", f"{stem}.idx", f"{stem}.classes.txt"]
-        draft = new_files(target.parent(), names)
-    else:
-        names, draft = ["train.rec", "train.idx", "classes.txt"], new_folder(target)
-    with draft as folder:
-        yield [folder / name for name in names]
-
-
-def _write_records(root: Storage, images: list[ListedImage], records: Path, index: Path) -> int:
-    with (
-        MXIndexedRecordIO(index, records, "w") as writer,
-        ThreadPoolExecutor() as pool,  # Pillow decodes without the GIL
-        progress("packing", len(images), " images") as advance,
-    ):
-        for start in range(0, len(images), _IMAGES_IN_FLIGHT):
-            block = images[start : start + _IMAGES_IN_FLIGHT]
-            for image, body in zip(block, pool.map(partial(_read, root), block), strict=True):
-                if isinstance(body, str):
-                    complain(f"left out {image.path}: {body}")
-                    continue
-                label = image.labels[0] if len(image.labels) == 1 else image.labels
-                writer.write_idx(image.key, pack(IRHeader(0, label, image.key, 0), body))
-            advance(len(block))
-        return len(writer)
-
-
-def _read(root: Storage, image: ListedImage) -> bytes | str:
-    """The file's bytes if they decode, or else the reason."""
-    try:
-        file = locate(image.path, root)
-        if file is None:
-            return "no such file"
-        with root.open(file) as stream:
-            body = stream.read()
-        if not body:
-            return "the file is empty"
-        decode_gray(body)
-    except CorruptDataError as error:
-        return error.reason.removeprefix("the body is ")
-    except OSError as error:
-        return error.strerror or str(error)
-    return body
+    target = open_storage(options.out, options.storage_options)
+    root = None if options.root is None else open_storage(options.root, options.storage_options)
+    packed, unreadable, classes = pack_images(source, root, target)
+    of_classes = f" of {counted(classes, 'class')}" if classes else ""
+    left_out = f"; {unreadable:,} could not be read" if unreadable else ""
+    print_line(f"packed {counted(packed, 'image')}{of_classes} into {target.name}{left_out}")
+    return 1 if unreadable else 0

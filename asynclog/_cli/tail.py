@@ -17,16 +17,18 @@ from asynclog._reading.live import POLL_INTERVAL, Follower
 from asynclog._reading.points import PointDecoder
 from asynclog._reading.selection import Selection
 from asynclog._reading.values import LoggedHistogram, LoggedValue
-from asynclog._tools.terminal import complain, counted, say
+from asynclog._tools.terminal import counted, print_line, print_message
 
 _MAX_SHOWN_CHARACTERS = 100
 
 
 def run(options: Namespace) -> int:
     storage = open_storage(options.path, options.storage_options)
-    if not event_files(storage):
-        complain(f"{storage.name} holds no event files yet; waiting")
-    follower = Follower(storage, Selection(options.tags), "skip")
+    selection = Selection(options.tags, runs=options.runs)
+    if not selection.files(event_files(storage)):
+        of_runs = " of these runs" if options.runs else ""
+        print_message(f"{storage.name} holds no event files{of_runs} yet; waiting")
+    follower = Follower(storage, selection, "skip")
 
     async def main() -> None:
         # asyncio cancels this task from its signal handler, which can catch a read's future half
@@ -72,7 +74,7 @@ class _LastValues:
 
 
 class _Printer:
-    """Columns widen as longer names come, since what is printed cannot be aligned again."""
+    """Owns the widths of the columns, which grow as longer names come."""
 
     def __init__(self) -> None:
         self._widths = [0, 0, 0]
@@ -85,7 +87,7 @@ class _Printer:
         self.make_room(value)
         run, tag, step = self._widths
         place = f"{value.run:<{run}}  {value.tag:<{tag}}  step {value.step:>{step}}"
-        say(f"{_clock(value.wall_time)}  {place}  {_describe(value)}")
+        print_line(f"{_clock(value.wall_time)}  {place}  {_describe(value)}")
 
 
 def _clock(wall_time: float) -> str:

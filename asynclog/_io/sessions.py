@@ -15,7 +15,7 @@ from asynclog._io.urls import StorageOptions, open_filesystem
 Result = TypeVar("Result")
 
 SESSION_SCHEMES = ("ftp", "sftp", "ssh")
-_TIMEOUT = 30  # fsspec's for FTP. Without one, SFTP waits for ever on a link that has gone silent.
+_TIMEOUT = 30  # seconds, as in fsspec's FTP. Without one, SFTP waits for ever on a silent link.
 
 _sessions: weakref.WeakValueDictionary[object, Session] = weakref.WeakValueDictionary()
 
@@ -27,7 +27,7 @@ def session_for(url: str, options: StorageOptions | None) -> Session:
 
 
 class Session:
-    """A connection that takes one request at a time, and closes when nothing refers to it."""
+    """Owns one connection, which takes a request at a time and closes with its last user."""
 
     def __init__(self, url: str, options: StorageOptions) -> None:
         self._url = url
@@ -48,7 +48,7 @@ class Session:
         try:
             return request(self._filesystem)
         finally:
-            # Also after an answer: fsspec turns a drop into a missing file or a short listing.
+            # Check after a success too: fsspec reports a dropped connection as a short listing.
             self._check_connection()
 
     def _connect(self) -> None:
@@ -66,7 +66,7 @@ class Session:
             else:
                 self._filesystem.info("/")
         except (FileNotFoundError, PermissionError):
-            pass  # an answer all the same
+            pass  # the server answered, so the connection is up
         except Exception as error:
             self._filesystem = None
             self._close()

@@ -68,6 +68,9 @@ class Storage(Protocol):
 
     def parent(self) -> Storage: ...
 
+    def canonical_name(self) -> str:
+        """The same for every spelling of the location, and the start of that of all below it."""
+
     def open(self, file: StoredFile) -> contextlib.AbstractContextManager[Stream]: ...
 
 
@@ -90,7 +93,17 @@ def event_files(storage: Storage) -> list[StoredFile]:
     return sorted(files, key=lambda file: (file.run != ROOT_RUN, file.run, file.relative))
 
 
+def lineage(run: str) -> Iterator[str]:
+    """The run, and then each folder above it, up to `ROOT_RUN`."""
+    while run != ROOT_RUN:
+        yield run
+        run = run.rpartition("/")[0] or ROOT_RUN
+    yield ROOT_RUN
+
+
 class LocalStorage:
+    """A location on a local or mounted disk."""
+
     def __init__(self, path: str) -> None:
         self.name = path
 
@@ -108,6 +121,9 @@ class LocalStorage:
 
     def parent(self) -> LocalStorage:
         return LocalStorage(os.path.dirname(self.name) or os.curdir)
+
+    def canonical_name(self) -> str:
+        return os.path.join(os.path.realpath(self.name), "")
 
     def open(self, file: StoredFile) -> BinaryIO:
         return open(file.path, "rb")
@@ -134,6 +150,8 @@ class LocalStorage:
 
 @dataclass
 class _GuardedStream:
+    """A back end's file, whose errors come out as `OSError` with no credentials in them."""
+
     name: str
     stream: Stream
     guard: Callable[[], contextlib.AbstractContextManager[None]]
@@ -159,6 +177,8 @@ class _RangeStream:
 
 
 class RemoteStorage:
+    """A location behind an fsspec URL. Owns its filesystem, or a share in a `Session`."""
+
     def __init__(self, url: str, storage_options: StorageOptions | None) -> None:
         self.name = redact(url)
         self._url = url
@@ -173,7 +193,7 @@ class RemoteStorage:
                 self._root: str = self._session.request(lambda fs: fs._strip_protocol(url))
             else:
                 self.filesystem, self._root = open_filesystem(url, storage_options)
-        # As S3, GCS and Azure do. They have no folders, and to make one might create a bucket.
+        # S3, GCS and Azure have buckets but no folders, and `makedirs` might create a bucket.
         self._has_buckets = hasattr(self.filesystem, "split_path")
 
     def list_files(self, containing: str = "") -> list[StoredFile]:
@@ -204,7 +224,7 @@ class RemoteStorage:
             try:
                 self._request(lambda fs: fs.info(self._root.partition("/")[0]))
             except FileNotFoundError:
-                self.check_writable()  # gcsfs says this of an empty bucket that it may not look at
+                self.check_writable()  # gcsfs also calls a bucket missing that it may not list
             except OSError:
                 pass  # keys may be good for a prefix, or for objects only
         return []
@@ -219,7 +239,10 @@ class RemoteStorage:
             except FileNotFoundError:
                 raise OSError(errno.ENOENT, "the bucket does not exist", self.name) from None
         with contextlib.suppress(OSError):
-            self._request(lambda fs: fs.rm_file(posixpath.join(self._root, name)))
+            self.delete(name)
+
+    def delete(self, relative: str) -> None:
+        self._request(lambda fs: fs.rm_file(posixpath.join(self._root, relative)))
 
     def find(self, relative: str) -> StoredFile | None:
         path = posixpath.join(self._root, relative)
@@ -234,6 +257,11 @@ class RemoteStorage:
         parent.name = self.name.rstrip("/").rpartition("/")[0]
         parent._root = posixpath.dirname(self._root.rstrip("/"))
         return parent
+
+    def canonical_name(self) -> str:
+        if self._is_local:
+            return LocalStorage(self._root).canonical_name()
+        return self.name.rstrip("/") + "/"
 
     @contextlib.contextmanager
     def open(self, file: StoredFile) -> Iterator[Stream]:
@@ -284,7 +312,7 @@ class RemoteStorage:
 
     @contextlib.contextmanager
     def _errors_redacted(self, name: str) -> Iterator[None]:
-        """Each back end has its own exceptions, and they quote URLs and keys: none is chained."""
+        """Turn a back end's error into `OSError`. It is not chained, since it may quote keys."""
         try:
             yield
         except AsynclogError:

@@ -52,7 +52,7 @@ _ARRAY_CODES = {DT_BFLOAT16, DT_STRING, *DTYPE_CODES.values()}
 def parse_event(payload: bytes) -> Event:
     try:
         return Event.FromString(payload)
-    # The pure-Python protobuf raises the second for a tag that is not UTF-8.
+    # The pure-Python protobuf raises UnicodeDecodeError for a tag that is not UTF-8.
     except (DecodeError, UnicodeDecodeError):
         raise CorruptDataError(
             f"a record is not an event: it starts with {payload[:16]!r}"
@@ -74,24 +74,27 @@ def decode_each(frames: Frames, decode: Callable[[bytes], list[Any]]) -> Iterato
 
 
 class RunDecoder:
-    """Decodes the events of one run, in order: a tag's metadata may come only once."""
+    """Decodes the events of one run, in order.
+
+    Owns the kind that each tensor tag declared, since a writer may send that metadata only once.
+    """
 
     def __init__(self, run: str, selection: Selection) -> None:
         self.run = run
         self.selection = selection
-        self.declared: dict[str, Kind] = {}  # by the first metadata of each tensor tag
+        self.declared: dict[str, Kind] = {}
 
     def decode_frames(self, frames: Frames) -> Iterator[LoggedValue | Damage]:
         return decode_each(frames, lambda payload: self.decode_event(parse_event(payload)))
 
     def decode_event(self, event: Event) -> list[LoggedValue]:
         run, step, wall_time, wanted = self.run, event.step, event.wall_time, self.selection
-        if event.HasField("graph_def") and "graph" in wanted.kinds and wanted.has_tag(graph.TAG):
+        if event.HasField("graph_def") and "graph" in wanted.kinds and graph.TAG in wanted.tags:
             return [LoggedValue(run, graph.TAG, step, wall_time, "graph", event.graph_def)]
         decoded = []
         for value in event.summary.value:
             tag = value.tag
-            if wanted.has_tag(tag) and (kind := self.kind_of(value)) in wanted.kinds:
+            if tag in wanted.tags and (kind := self.kind_of(value)) in wanted.kinds:
                 for item in _contents(value, kind):
                     decoded.append(LoggedValue(run, tag, step, wall_time, kind, item))
         return decoded
@@ -111,7 +114,7 @@ class RunDecoder:
             self.declared.setdefault(value.tag, kind)
         if value.tensor.dtype not in _ARRAY_CODES:
             return "other"
-        return kind if _suits(value.tensor, kind) else "tensor"
+        return kind if _fits_kind(value.tensor, kind) else "tensor"
 
 
 def declared_kind(value: Summary.Value) -> Kind | None:
@@ -122,7 +125,7 @@ def declared_kind(value: Summary.Value) -> Kind | None:
     return _PLUGIN_KINDS.get(plugin, "tensor") if plugin else None
 
 
-def _suits(tensor: TensorProto, kind: Kind) -> bool:
+def _fits_kind(tensor: TensorProto, kind: Kind) -> bool:
     shape = [dim.size for dim in tensor.tensor_shape.dim]
     if kind == "scalar":
         return tensor.dtype in _REAL_CODES and math.prod(shape) == 1
@@ -202,6 +205,6 @@ def _hparams(content: bytes) -> dict[str, Any]:
 
 
 def _plain(value: Value) -> float | str | bool | None:
-    """TensorBoard shows nothing else."""
+    """None for a list, a struct or a null, which TensorBoard does not show."""
     form = value.WhichOneof("kind") or ""
     return getattr(value, form) if form in ("number_value", "string_value", "bool_value") else None

@@ -35,6 +35,7 @@ from asynclog._reading.scanning import (
 from asynclog._reading.selection import Names, Selection
 from asynclog._reading.streams import reporting_damage
 from asynclog._reading.values import LoggedValue
+from asynclog._util.checks import positive_seconds
 from asynclog._util.warn import warn
 from asynclog.errors import InvalidValueError
 
@@ -54,21 +55,37 @@ _OVERLAP_BYTES = 256
 def follow(
     logdir: Location,
     *,
+    runs: Names = None,
     tags: Names = None,
     kinds: Names = None,
     poll_interval: float = POLL_INTERVAL,
     on_damage: OnDamage = "raise",
     storage_options: StorageOptions | None = None,
 ) -> AsyncGenerator[LoggedValue, None]:
-    """Every value of a log from its start, and then each new one, until the caller stops.
+    """Give every value of a log from its start, and then each new one, until the caller stops.
 
-    New files and runs are picked up, and `logdir` need not exist yet. Cancelling the task or
-    leaving the `async for` leaves no file open. Once a URL has answered, an outage is a warning.
+    New files and runs are picked up, and `logdir` need not exist yet. Listing, reading and
+    decoding happen off the event loop. Cancelling the task or leaving the `async for` leaves no
+    file open.
+
+    Args:
+        logdir: A log directory or one event file, as a path or an fsspec URL.
+        runs: A glob or a list of globs for the runs to read. The others are not opened.
+        tags: A glob or a list of globs, such as `"train/*"`.
+        kinds: One or more values of `LoggedValue.kind`, such as `"image"`.
+        poll_interval: Seconds between two looks for new values, above 0.
+        on_damage: `"raise"`, or `"skip"` to warn and go on at the next good record.
+        storage_options: Settings for the URL's filesystem.
+
+    Raises:
+        InvalidValueError: A wrong argument, or a file that is not a log.
+        CorruptDataError: Damage, unless it is skipped.
+        OSError: The log cannot be read. Once a URL has answered, an outage is only a warning.
     """
     check_on_damage(on_damage)
-    if not isinstance(poll_interval, int | float) or not 0 < poll_interval < math.inf:
-        raise InvalidValueError(f"poll_interval must be seconds above 0, got {poll_interval!r}")
-    return _follow(logdir, storage_options, Selection(tags, kinds), on_damage, poll_interval)
+    if (interval := positive_seconds("poll_interval", poll_interval)) == math.inf:
+        raise InvalidValueError("poll_interval must be finite")
+    return _follow(logdir, storage_options, Selection(tags, kinds, runs), on_damage, interval)
 
 
 async def _follow(
@@ -87,7 +104,7 @@ async def _follow(
 
 
 class _Cursor:
-    """How far one file has been read."""
+    """Owns how far one file has been read, and the start of a record that is not whole yet."""
 
     def __init__(self, name: str, on_damage: OnDamage) -> None:
         self.position = 0
@@ -105,6 +122,8 @@ class _Cursor:
 
 
 class Follower:
+    """Reads what a log has gained. Owns a cursor for each file and a decoder for each run."""
+
     def __init__(self, storage: Storage, selection: Selection, on_damage: OnDamage) -> None:
         self._storage = storage
         self._selection = selection
@@ -154,7 +173,7 @@ class Follower:
 
     def _changed_files(self) -> list[StoredFile]:
         try:
-            files = event_files(self._storage)
+            files = self._selection.files(event_files(self._storage))
         except FileNotFoundError:
             files = []
         self._has_listed = True

@@ -128,8 +128,7 @@ class PointDecoder:
             return _FOR_PROTOBUF
         if value.SerializeToString() != label:  # a later field might override the tag or number
             return _FOR_PROTOBUF
-        selection = self._decoder.selection
-        if not selection.has_tag(value.tag):
+        if value.tag not in self._decoder.selection.tags:
             self._labels[label] = _UNWANTED
             return _UNWANTED
 

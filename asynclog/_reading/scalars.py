@@ -31,7 +31,13 @@ _TAGS_IN_WARNING = 3
 
 @dataclass(frozen=True, eq=False)
 class ScalarSeries:
-    """One curve. The three arrays have the same length."""
+    """One curve, as three arrays of shape (points,).
+
+    Attributes:
+        steps: The step of each point.
+        wall_times: Seconds since the epoch.
+        values: The numbers. float64 holds those that were written exactly.
+    """
 
     steps: NDArray[np.int64]
     wall_times: NDArray[np.float64]
@@ -45,7 +51,10 @@ class ScalarLog(dict[str, dict[str, ScalarSeries]]):
     """The curves of a log, as `log[run][tag]`."""
 
     def columns(self) -> dict[str, NDArray[Any]]:
-        """A row for each point, ready for `pandas.DataFrame` or `polars.DataFrame`."""
+        """The arrays `run`, `tag`, `step`, `wall_time` and `value`, with an item for each point.
+
+        `pandas.DataFrame` and `polars.DataFrame` take the result as it is.
+        """
         runs = [run for run, tags in self.items() for _ in tags]
         tags = [tag for tags in self.values() for tag in tags]
         curves = [curve for tags in self.values() for curve in tags.values()]
@@ -62,21 +71,35 @@ class ScalarLog(dict[str, dict[str, ScalarSeries]]):
 def read_scalars(
     logdir: Location,
     *,
+    runs: Names = None,
     tags: Names = None,
     as_written: bool = False,
     on_damage: OnDamage = "raise",
     storage_options: StorageOptions | None = None,
 ) -> ScalarLog:
-    """Every scalar of a log directory or of one event file, as `result[run][tag]`.
+    """Read every scalar curve of a log, as `result[run][tag]`. This blocks.
 
-    A curve is the one after any resume: a purge marker, or a step lower than the tag's last, drops
-    the earlier points from that step on. The second gives a warning. `as_written` keeps them all.
+    A curve is the one that stands after any resume. A purge marker drops the earlier points from
+    its step on. So does a step lower than the tag's last, with a warning.
+
+    Args:
+        logdir: A log directory or one event file, as a path or an fsspec URL.
+        runs: A glob or a list of globs for the runs to read. The others are not opened.
+        tags: A glob or a list of globs, such as `"train/*"`.
+        as_written: Keep the points that a resume replaced.
+        on_damage: `"raise"`, or `"skip"` to warn and go on at the next good record.
+        storage_options: Settings for the URL's filesystem.
+
+    Raises:
+        InvalidValueError: A wrong argument, or a file that is not a log.
+        CorruptDataError: Damage, unless it is skipped.
+        OSError: The log is missing or cannot be read.
     """
     check_on_damage(on_damage)
-    selection = Selection(tags, "scalar")
+    selection = Selection(tags, "scalar", runs)
     storage = open_storage(logdir, storage_options)
-    runs = read_runs(storage, event_files(storage), selection, on_damage, as_written=as_written)
-    return ScalarLog(runs)
+    files = selection.files(event_files(storage))
+    return ScalarLog(read_runs(storage, files, selection, on_damage, as_written=as_written))
 
 
 def read_runs(
@@ -105,6 +128,8 @@ def read_runs(
 
 
 class _RunPoints:
+    """Owns the points and the purge markers of one run, in the order written."""
+
     def __init__(self) -> None:
         self._columns: list[list[NDArray[Any]]] = [[], [], [], []]
         self._purges: list[Purge] = []

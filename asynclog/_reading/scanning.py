@@ -28,7 +28,7 @@ def check_on_damage(on_damage: OnDamage) -> None:
 
 
 class DamagePolicy:
-    """Raises or warns for the damage of one file."""
+    """Raises or warns for the damage of one file. Owns the count of the warnings given."""
 
     def __init__(self, name: str, on_damage: OnDamage) -> None:
         self.skips = on_damage == "skip"
@@ -56,7 +56,10 @@ class DamagePolicy:
 
 
 class Inflater:
-    """Passes a file's chunks on, decompressed if need be, until the compression is damaged."""
+    """Passes a file's chunks on, decompressed if need be, until the compression is damaged.
+
+    Owns the decompressor, and the `failure` that stopped it.
+    """
 
     def __init__(self, name: str) -> None:
         self.failure: CorruptDataError | None = None
@@ -101,7 +104,7 @@ def read_chunks(stream: Stream, progress: Progress | None) -> Iterator[bytes]:
 
 
 def require_log(file: StoredFile, frames: Frames) -> Frames:
-    """A dataset has the same frames, and protobuf takes its records for events with no fields."""
+    """Refuse a TFRecord dataset, whose records protobuf would take for events with no fields."""
     if frames.offset == 0 and len(frames) and EVENT_FILE_MARK not in file.basename:
         with contextlib.suppress(CorruptDataError):
             if parse_event(next(frames.payloads())).ListFields():
@@ -116,7 +119,10 @@ def require_log(file: StoredFile, frames: Frames) -> Frames:
 def read_frames(
     storage: Storage, file: StoredFile, policy: DamagePolicy, progress: Progress | None = None
 ) -> Iterator[Frames]:
-    """The caller reports each batch's damage, so that it comes after the records before it."""
+    """A file's records in batches.
+
+    The caller reports each batch's damage, so that it can give the records before it first.
+    """
     inflater, scanner = Inflater(file.name), FrameScanner(resync=policy.skips)
     with storage.open(file) as stream:
         for frames in scanner.scan(inflater.read(stream, progress)):

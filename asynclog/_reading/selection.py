@@ -1,12 +1,14 @@
-"""The `tags=` and `kinds=` arguments."""
+"""The `runs=`, `tags=` and `kinds=` arguments."""
 
 from __future__ import annotations
 
 import fnmatch
+import posixpath
 import re
 from collections.abc import Iterable
 from typing import get_args
 
+from asynclog._io.storage import StoredFile
 from asynclog._reading.values import Kind
 from asynclog.errors import InvalidValueError
 
@@ -15,28 +17,47 @@ Names = str | Iterable[str] | None
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
-class Selection:
-    def __init__(self, tags: Names = None, kinds: Names = None) -> None:
-        self.kinds = frozenset(KINDS if kinds is None else _as_list(kinds, "kinds"))
-        if unknown := sorted(self.kinds.difference(KINDS)):
-            raise InvalidValueError(f"unknown kind {unknown[0]!r}: use {', '.join(KINDS)}")
-        globs = ["*"] if tags is None else _as_list(tags, "tags")
-        self._everything = "*" in globs
-        # A tag such as `loss[0]` is also a glob that does not match itself.
-        self._literals = frozenset(globs)
-        self._patterns = [re.compile(fnmatch.translate(glob)) for glob in globs]
-        self._answers: dict[str, bool] = {}
+class Globs:
+    """The names that match any of some globs; all names for None. Owns a cache of its answers."""
 
-    def has_tag(self, tag: str) -> bool:
-        if self._everything:
+    def __init__(self, globs: Names, argument: str) -> None:
+        listed = ["*"] if globs is None else as_list(globs, argument)
+        self._matches_all = "*" in listed
+        self._patterns = [re.compile(fnmatch.translate(glob)) for glob in listed]
+        # A name always matches itself, although `loss[0]` as a glob would not.
+        self._answers = dict.fromkeys(listed, True)
+
+    def __contains__(self, name: str) -> bool:
+        if self._matches_all:
             return True
-        if tag not in self._answers:
-            matches = any(pattern.match(tag) for pattern in self._patterns)
-            self._answers[tag] = matches or tag in self._literals
-        return self._answers[tag]
+        if name not in self._answers:
+            self._answers[name] = any(pattern.match(name) for pattern in self._patterns)
+        return self._answers[name]
 
 
-def _as_list(names: str | Iterable[str], argument: str) -> list[str]:
+class Selection:
+    """The runs, tags and kinds of values that a caller asked for."""
+
+    def __init__(self, tags: Names = None, kinds: Names = None, runs: Names = None) -> None:
+        self.kinds = as_kinds(kinds, KINDS)
+        self.tags = Globs(tags, "tags")
+        # A shell completes the run `first` as `first/` or `./first`.
+        names = None if runs is None else map(posixpath.normpath, as_list(runs, "runs"))
+        self.runs = Globs(names, "runs")
+
+    def files(self, files: Iterable[StoredFile]) -> list[StoredFile]:
+        """Those that belong to the selected runs."""
+        return [file for file in files if file.run in self.runs]
+
+
+def as_kinds(kinds: Names, known: tuple[str, ...]) -> frozenset[str]:
+    chosen = frozenset(known if kinds is None else as_list(kinds, "kinds"))
+    if unknown := sorted(chosen.difference(known)):
+        raise InvalidValueError(f"unknown kind {unknown[0]!r}: use {', '.join(known)}")
+    return chosen
+
+
+def as_list(names: str | Iterable[str], argument: str) -> list[str]:
     listed = [names] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
     if not all(isinstance(name, str) for name in listed):
         raise InvalidValueError(f"{argument} must be a string or a list of strings, got {names!r}")

@@ -28,17 +28,30 @@ _Item = TypeVar("_Item")
 def read_events(
     path: Location,
     *,
+    runs: Names = None,
     on_damage: OnDamage = "raise",
     storage_options: StorageOptions | None = None,
 ) -> Iterator[Event]:
-    """The raw events of one file, or of the files of one run in name order."""
+    """Stream the raw events of one file, or of one run's files in name order. This blocks.
+
+    Args:
+        path: An event file or a directory, as a path or an fsspec URL.
+        runs: A glob or a list of globs that picks one run, where `path` holds several.
+        on_damage: `"raise"`, or `"skip"` to warn and go on at the next good record.
+        storage_options: Settings for the URL's filesystem.
+
+    Raises:
+        InvalidValueError: A wrong argument, more than one run, or a file that is not a log.
+        CorruptDataError: Damage, unless it is skipped.
+        OSError: The log is missing or cannot be read.
+    """
     check_on_damage(on_damage)
     storage = open_storage(path, storage_options)
-    files = event_files(storage)
-    if len(runs := list(dict.fromkeys(file.run for file in files))) > 1:
+    files = Selection(runs=runs).files(event_files(storage))
+    if len(found := list(dict.fromkeys(file.run for file in files))) > 1:
         raise InvalidValueError(
-            f"{storage.name} holds {len(runs):,} runs, such as {runs[-1]!r}, and an event does not "
-            "name its run: give one run or one file, or use read_values"
+            f"{storage.name} holds {len(found):,} runs, such as {found[-1]!r}, and an event does "
+            "not name its run: give one run or one file, or use read_values"
         )
     return _stream_events(storage, files, on_damage)
 
@@ -46,16 +59,31 @@ def read_events(
 def read_values(
     logdir: Location,
     *,
+    runs: Names = None,
     tags: Names = None,
     kinds: Names = None,
     on_damage: OnDamage = "raise",
     storage_options: StorageOptions | None = None,
 ) -> Iterator[LoggedValue]:
-    """Every value of a log directory or of one event file: run by run, and as written."""
+    """Stream the decoded values of a log: run by run, in the order written. This blocks.
+
+    Args:
+        logdir: A log directory or one event file, as a path or an fsspec URL.
+        runs: A glob or a list of globs for the runs to read. The others are not opened.
+        tags: A glob or a list of globs, such as `"train/*"`.
+        kinds: One or more values of `LoggedValue.kind`, such as `"image"`.
+        on_damage: `"raise"`, or `"skip"` to warn and go on at the next good record.
+        storage_options: Settings for the URL's filesystem.
+
+    Raises:
+        InvalidValueError: A wrong argument, or a file that is not a log.
+        CorruptDataError: Damage, unless it is skipped.
+        OSError: The log is missing or cannot be read.
+    """
     check_on_damage(on_damage)
-    selection = Selection(tags, kinds)
+    selection = Selection(tags, kinds, runs)
     storage = open_storage(logdir, storage_options)
-    return stream_values(storage, event_files(storage), selection, on_damage)
+    return stream_values(storage, selection.files(event_files(storage)), selection, on_damage)
 
 
 def stream_values(

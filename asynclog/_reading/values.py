@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import io
 import re
-import struct
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from asynclog._formats import wav
 from asynclog.errors import CorruptDataError
 
 if TYPE_CHECKING:
@@ -39,16 +39,21 @@ _IMAGE_SIGNATURES = {
 }
 _ARRAY_MODES = ("L", "LA", "RGB", "RGBA", "I", "I;16", "F")
 
-_RIFF_HEADER_BYTES = 12
-_CHUNK = struct.Struct("<4sI")
-_WAVE_FORMAT = struct.Struct("<HHI6xH")  # encoding, channels, rate, bits per sample
-_PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
-_EXTENSIBLE_ENCODING = struct.Struct("<24xH")
-
 
 @dataclass(slots=True)
 class LoggedValue:
-    """One value of a log. `kind` tells the type of `value`."""
+    """One value of a log.
+
+    Attributes:
+        run: The path of its folder below the log directory, or `"."` for that directory.
+        tag: The name that it was written under.
+        step: The step that it was written at.
+        wall_time: Seconds since the epoch.
+        kind: Tells the type of `value`.
+        value: A `float` for `"scalar"`; a `LoggedHistogram`, `LoggedImage` or `LoggedAudio`; a
+            `str` or nested lists of them for `"text"`; an array for `"tensor"`, `"pr_curve"` and
+            `"mesh"`; a dict for `"hparams"`; bytes for `"graph"`; a `Summary.Value` for `"other"`.
+    """
 
     run: str
     tag: str
@@ -60,7 +65,10 @@ class LoggedValue:
 
 @dataclass(frozen=True, eq=False)
 class LoggedHistogram:
-    """Bucket `i` spans `left[i]` to `right[i]`. The tensor form does not store the sums."""
+    """A histogram whose bucket `i` holds `counts[i]` values from `left[i]` to `right[i]`.
+
+    `sum` and `sum_squares` are those of the values, or None where the writer stored none.
+    """
 
     left: NDArray[np.float64]
     right: NDArray[np.float64]
@@ -82,7 +90,11 @@ class LoggedImage:
         return next((name for name, start in signatures if re.match(start, self.data, re.S)), None)
 
     def to_array(self) -> NDArray[Any]:
-        """(height, width) or (height, width, channels), after a frame axis if animated."""
+        """Decode to (height, width) or (height, width, channels), after a frame axis if animated.
+
+        Raises:
+            CorruptDataError: The data is damaged, or in a format that TensorBoard does not show.
+        """
         from PIL import Image, ImageSequence
 
         formats = [name.upper() for name in _IMAGE_SIGNATURES]
@@ -107,46 +119,19 @@ class LoggedAudio:
 
     @property
     def sample_rate(self) -> int:
-        return self._parse()[2]
+        """Frames a second. Raises `CorruptDataError` if the data is not a WAV file."""
+        return wav.parse(self.data).sample_rate
 
     def to_array(self) -> NDArray[np.float32]:
-        """(frames, channels), with full scale at -1 and 1."""
-        encoding, channels, _, bits, samples = self._parse()
-        width = bits // 8
-        raw = np.frombuffer(samples, np.uint8, len(samples) - len(samples) % (width * channels))
-        if encoding == _FLOAT:
-            return raw.view(f"<f{width}").astype(np.float32).reshape(-1, channels)
-        words = np.zeros((len(raw) // width, 4), np.uint8)
-        words[:, 4 - width :] = raw.reshape(-1, width)
-        if width == 1:
-            words[:, 3] ^= 0x80  # only 8-bit samples are unsigned
-        return (words.view("<i4").astype(np.float32) / np.float32(2**31)).reshape(-1, channels)
+        """Decode the clip to the shape (frames, channels), with full scale at -1 and 1.
+
+        Raises:
+            CorruptDataError: The data is not a WAV file of PCM or float samples.
+        """
+        return wav.parse(self.data).to_array()
 
     def __repr__(self) -> str:
         return f"<LoggedAudio: {len(self.data):,} bytes>"
-
-    def _parse(self) -> tuple[int, int, int, int, memoryview]:
-        """The standard `wave` module reads neither float nor, before 3.12, extensible files."""
-        chunks = {}
-        position = _RIFF_HEADER_BYTES if self.data.startswith(b"RIFF") else len(self.data)
-        while position + _CHUNK.size <= len(self.data):
-            name, size = _CHUNK.unpack_from(self.data, position)
-            position += _CHUNK.size
-            chunks[name] = memoryview(self.data)[position : position + size]
-            position += size + size % 2
-        try:
-            encoding, channels, rate, bits = _WAVE_FORMAT.unpack_from(chunks[b"fmt "])
-            if encoding == _EXTENSIBLE:
-                (encoding,) = _EXTENSIBLE_ENCODING.unpack_from(chunks[b"fmt "])
-            samples = chunks[b"data"]
-        except (KeyError, struct.error):
-            raise CorruptDataError(f"not a WAV file: it starts with {self.data[:16]!r}") from None
-        if not channels or bits not in {_PCM: (8, 16, 24, 32), _FLOAT: (32, 64)}.get(encoding, ()):
-            raise CorruptDataError(
-                f"cannot decode a WAV file of encoding {encoding}, {bits} bits and "
-                f"{channels} channels: expected PCM or float samples"
-            )
-        return encoding, channels, rate, bits, samples
 
 
 def _array_mode(image: Image) -> str:

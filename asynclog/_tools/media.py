@@ -12,7 +12,7 @@ import numpy as np
 
 from asynclog._io.storage import ROOT_RUN
 from asynclog._reading.values import LoggedValue
-from asynclog._tools.tables import csv_text
+from asynclog._tools.tables import as_text_cell, to_csv
 from asynclog._util.folder_names import portable_folder_name
 
 MEDIA_KINDS = ("image", "audio", "text", "tensor")
@@ -21,7 +21,7 @@ _INDEX = "index.csv"
 
 
 def write_media(values: Iterable[LoggedValue], root: Path) -> int:
-    """Says how many files it wrote, beside the index that gives their runs and tags."""
+    """Write a file for each value, and an index of them. Returns the number of values."""
     folders = _Folders(root)
     repeats: Counter[tuple[PurePosixPath, int]] = Counter()
     with (root / _INDEX).open("x", encoding="utf-8", newline="") as index:
@@ -33,14 +33,13 @@ def write_media(values: Iterable[LoggedValue], root: Path) -> int:
             suffix, content = _as_file(value)
             path = folder / f"{value.step:08}{f'_{repeat}' * (repeat > 1)}.{suffix}"
             (root / path).write_bytes(content)
-            names = f"{csv_text(value.run)},{csv_text(value.tag)}"
-            place = f"{value.step},{value.wall_time!r}"
-            index.write(f"{names},{place},{value.kind},{csv_text(str(path))}\n")
+            run, tag, file = map(as_text_cell, (value.run, value.tag, str(path)))
+            index.write(to_csv([(run, tag, value.step, value.wall_time, value.kind, file)]))
     return repeats.total()
 
 
 class _Folders:
-    """A folder of its own for each run and tag, one level deep whatever its name holds."""
+    """Owns the folder of each run and tag, which is one level deep whatever the name holds."""
 
     def __init__(self, root: Path) -> None:
         self._root = root

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import shutil
 import tempfile
 from collections.abc import Iterator
 from itertools import accumulate, count
@@ -13,14 +12,17 @@ from typing import Any
 import numpy as np
 
 from asynclog._io.storage import Storage, StoredFile
+from asynclog._tools.outputs import copy_file
 from asynclog._tools.terminal import counted
-from asynclog._tools.verifying import Findings
+from asynclog._tools.verify import Findings
 from asynclog.errors import CorruptDataError
 from asynclog.recordio._index import DictIndex, KeyIndex, index_line, load_index
 from asynclog.tfrecord._index import load_spans, span_line
 
 
 class RecordIOIndex:
+    """Owns the keys of an index, and which of them lead to good records."""
+
     def __init__(self, storage: Storage, file: StoredFile, records: Findings) -> None:
         self.problems: list[str] = []
         self._records = records
@@ -62,6 +64,8 @@ class RecordIOIndex:
 
 
 class TFRecordIndex:
+    """Owns the problems of an index, and the sizes of the good records."""
+
     def __init__(self, storage: Storage, file: StoredFile, records: Findings) -> None:
         self.problems: list[str] = []
         self._sizes = records.sizes
@@ -99,6 +103,5 @@ def _local_copy(storage: Storage, file: StoredFile) -> Iterator[Path]:
     """The index parser needs a local file."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "index")
-        with storage.open(file) as stream, path.open("wb") as local:
-            shutil.copyfileobj(stream, local)
+        copy_file(storage, file, path)
         yield path

@@ -29,15 +29,17 @@ _bars: list[Any] = []
 
 
 def printable(text: str) -> str:
+    """The text, with escapes in place of the characters that a terminal would obey."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def say(line: str = "") -> None:
+def print_line(line: str = "") -> None:
     _clear_progress()
     print(printable(line))
 
 
-def complain(message: str) -> None:
+def print_message(message: str) -> None:
+    """A line on stderr, with any credentials in its URLs hidden."""
     _clear_progress()
     print(f"asynclog: {printable(redact(message))}", file=sys.stderr)
 
@@ -64,7 +66,7 @@ def print_table(rows: Sequence[Sequence[str]], alignments: str) -> None:
         for cell, width, alignment in zip(row, widths, alignments, strict=True):
             padding = " " * (width - _width(cell))
             line += "  " + (cell + padding if alignment == "<" else padding + cell)
-        say(line.rstrip())
+        print_line(line.rstrip())
 
 
 def sparkline(values: NDArray[np.float64]) -> str:
@@ -85,9 +87,11 @@ def sparkline(values: NDArray[np.float64]) -> str:
 
 
 @contextlib.contextmanager
-def progress(action: str, total: int, unit: str = "B") -> Iterator[Callable[[int], object]]:
+def progress(
+    action: str, total: int, unit: str = "B", *, enabled: bool = True
+) -> Iterator[Callable[[int], object]]:
     """Gives the function that advances the bar. There is a bar only if stderr is a terminal."""
-    if not sys.stderr.isatty():
+    if not (enabled and sys.stderr.isatty()):
         yield lambda done: None
         return
     from tqdm import tqdm

@@ -23,7 +23,7 @@ from asynclog._reading.decoding import RunDecoder
 from asynclog._reading.points import PointDecoder
 from asynclog._reading.selection import Selection
 from asynclog._reading.values import LoggedImage
-from asynclog._tools.formats import Format
+from asynclog._tools.detection import Format
 from asynclog.errors import CorruptDataError
 from asynclog.idx._header import read_header
 from asynclog.recordio import unpack
@@ -36,6 +36,8 @@ _NO_ID = -1
 
 @dataclass
 class Findings:
+    """The good records and the damage of one file."""
+
     records: int = 0
     damage: list[Damage] = field(default_factory=list)
     unfinished: Damage | None = None  # the cut tail of a log, which may still be being written
@@ -85,7 +87,7 @@ def _verify_frames(chunks: Iterator[bytes], copy: BinaryIO | None, *, is_log: bo
 
 
 class _EventChecks:
-    """What stops TensorBoard although the checksums are right."""
+    """Finds what stops TensorBoard although the checksums are right. Owns the last good time."""
 
     def __init__(self) -> None:
         self._decoder = PointDecoder(RunDecoder("", Selection()))

@@ -1,4 +1,4 @@
-"""What `info` says of a TFRecord, RecordIO or IDX file: counts, shapes and labels."""
+"""What a TFRecord, RecordIO or IDX file holds: counts, shapes and labels."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from asynclog._formats.recordio import RECORDIO
 from asynclog._formats.tfrecord import TFRECORD
 from asynclog._io.storage import Storage, StoredFile
 from asynclog._reading.scanning import Progress, read_chunks
-from asynclog._tools.formats import TITLES, Format
-from asynclog._tools.terminal import counted, json_number, print_table, say
+from asynclog._tools.detection import Format
+from asynclog._tools.terminal import json_number
 from asynclog.errors import CorruptDataError
 from asynclog.idx import read_idx
 from asynclog.proto import Feature, SequenceExample
@@ -30,7 +30,6 @@ from asynclog.recordio._header import detection_layout
 
 _LABEL_FEATURE = re.compile("label|class", re.IGNORECASE)  # counted even if there are several
 _MAX_LABELS_COUNTED = 1000
-_MAX_ITEMS_SHOWN = 10
 
 
 def survey_dataset(
@@ -140,47 +139,3 @@ def _survey_labels(labels: ArrayLike) -> dict[str, Any]:
 
 def _whole(label: float) -> float:
     return int(label) if float(label).is_integer() else label
-
-
-def print_dataset(report: dict[str, Any]) -> None:
-    say(f"{report['path']}: {TITLES[report['format']]}, {counted(report['bytes'], 'byte')}")
-    rows = []
-    if "shape" in report:
-        rows += [["dtype", report["dtype"]], ["shape", str(tuple(report["shape"]))]]
-    if "min" in report:
-        rows.append(["values", _span(report["min"], report["max"])])
-    if "records" in report:
-        sizes = [f"{size:,}" for size in report.get("record_bytes", {}).values()]
-        each = f", of {_span(*sizes)} bytes" if sizes else ""
-        rows.append(["records", f"{report['records']:,}{each}"])
-    if report.get("images"):
-        rows.append(["images", f"{report['images']:,}: {_tally(report['encodings'])}"])
-        rows.append(["shapes", _tally(report["shapes"])])
-    if "objects" in report:
-        hint = "a detection dataset, to be read with all_labels=True"
-        rows.append(["objects", f"{report['objects']:,}: {hint}"])
-    if "labels" in report:
-        rows.append(["labels", _describe_labels(report["labels"])])
-    for feature in report.get("features", ()):
-        shape = _span(feature["min_shape"], feature["max_shape"])
-        text = f"{feature['dtype']} {shape} in {counted(feature['records'], 'record')}"
-        rows.append([f"feature {feature['name']}", text])
-        if "labels" in feature:
-            rows[-1][1] += f"; {_describe_labels(feature['labels'])}"
-    print_table(rows, "<<")
-
-
-def _span(low: object, high: object) -> str:
-    return str(low) if low == high else f"{low} to {high}"
-
-
-def _tally(counts: dict[str, int]) -> str:
-    shown = [f"{name} ({count:,})" for name, count in counts.items()][:_MAX_ITEMS_SHOWN]
-    rest = len(counts) - len(shown)
-    return ", ".join(shown) + (f" and {rest:,} more" if rest else "")
-
-
-def _describe_labels(labels: dict[str, Any]) -> str:
-    if labels["distinct"] <= _MAX_ITEMS_SHOWN:
-        return f"{labels['distinct']} distinct: {_tally(labels['counts'])}"
-    return f"{labels['distinct']:,} distinct, from {labels['min']} to {labels['max']}"

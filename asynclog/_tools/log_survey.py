@@ -1,4 +1,4 @@
-"""What `info` says of a log: its runs and their tags."""
+"""What a log holds: its runs and their tags."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from asynclog._reading.scalars import ScalarSeries, read_runs
 from asynclog._reading.scanning import Progress
 from asynclog._reading.selection import Selection
 from asynclog._reading.values import LoggedValue
-from asynclog._tools.terminal import counted, json_number, print_table, say, sparkline
+from asynclog._tools.terminal import json_number, sparkline
 
 
 def survey_log(
@@ -51,20 +51,3 @@ def _scalar_entry(tag: str, curve: ScalarSeries) -> dict[str, Any]:
         "max": json_number(float(np.fmax.reduce(curve.values))),
         "sparkline": sparkline(curve.values),
     }
-
-
-def print_log(report: dict[str, Any]) -> None:
-    sizes = counted(len(report["runs"]), "run"), counted(report["files"], "file")
-    say(f"{report['path']}: log of {' in '.join(sizes)}, {counted(report['bytes'], 'byte')}")
-    for run, entries in report["runs"].items():
-        say()
-        say(f"run {run}" if entries else f"run {run}: no values")
-        if entries:
-            heading = ["tag", "kind", "count", "last step", "last value", ""]
-            print_table([heading, *map(_row, entries)], "<<>>><")
-
-
-def _row(entry: dict[str, Any]) -> list[str]:
-    last = f"{float(entry['last_value']):.6g}" if "last_value" in entry else ""
-    counts = f"{entry['count']:,}", str(entry["last_step"])
-    return [entry["tag"], entry["kind"], *counts, last, entry.get("sparkline", "")]

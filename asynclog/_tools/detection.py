@@ -13,6 +13,7 @@ from asynclog._formats.tfrecord_scan import FrameScanner
 from asynclog._io.storage import EVENT_FILE_MARK, Storage, StoredFile, event_files
 from asynclog._reading.decoding import parse_event
 from asynclog._reading.scanning import Inflater
+from asynclog._reading.selection import Selection
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.idx import parse_magic
 
@@ -33,28 +34,39 @@ _USUAL_NAMES: dict[Format, str] = {
 _MAX_IDX_DIMENSIONS = 8  # the magic number is weak, and more is likelier to be another format
 
 
-def log_files(storage: Storage) -> list[StoredFile]:
-    if files := event_files(storage):
-        return files
-    raise InvalidValueError(f"{storage.name} holds no event files")
+def log_files(storage: Storage, selection: Selection | None = None) -> list[StoredFile]:
+    """The event files of the selected runs. Having none is taken for a mistake in the call."""
+    if not (files := event_files(storage)):
+        raise InvalidValueError(f"{storage.name} holds no event files")
+    return _selected(storage, files, selection or Selection())
 
 
 def classify(
-    storage: Storage, *, datasets_beside_logs: bool = False
+    storage: Storage, selection: Selection, *, datasets_beside_logs: bool = False
 ) -> list[tuple[StoredFile, Format]]:
     """The one file at a location; or else a folder's event files; or else its dataset files."""
     files = event_files(storage)
     if files and files[0].relative:
-        logs: list[tuple[StoredFile, Format]] = [(file, "log") for file in files]
+        logs: list[tuple[StoredFile, Format]]
+        logs = [(file, "log") for file in _selected(storage, files, selection)]
         if not datasets_beside_logs:
             return logs
         others = [file for file in storage.list_files() if EVENT_FILE_MARK not in file.basename]
-        return logs + _recognised(storage, others)
+        return logs + _recognised(storage, selection.files(others))
     if os.path.exists(storage.name) and files and not os.path.isfile(storage.name):
         raise InvalidValueError(f"{storage.name} is not a regular file, and must be read twice")
-    if found := _recognised(storage, files or storage.list_files()):
+    if found := _recognised(storage, _selected(storage, files or storage.list_files(), selection)):
         return found
     raise InvalidValueError(f"{storage.name} holds no event, TFRecord, RecordIO or IDX files")
+
+
+def _selected(storage: Storage, files: list[StoredFile], selection: Selection) -> list[StoredFile]:
+    if (chosen := selection.files(files)) or not files:
+        return chosen
+    raise InvalidValueError(
+        f"no run of {storage.name} is selected: a run is named by its path below that, "
+        f"such as {files[-1].run!r}"
+    )
 
 
 def _recognised(storage: Storage, files: list[StoredFile]) -> list[tuple[StoredFile, Format]]:
