@@ -1,40 +1,49 @@
-"""Many measurements a second in, one step per interval out.
+"""`Metrics` on a timer: many measurements a second in, one step per interval out.
 
-`_lock` guards the series of the current interval. When an interval ends they are swapped for fresh
-ones, and belong to the aggregator's task from then on. Nothing here waits for storage, except the
-flush at exit, and nothing that goes wrong reaches a caller as an exception.
+Nothing here waits for storage, except the flush at exit, and nothing that goes wrong reaches a
+caller as an exception.
 """
 
 from __future__ import annotations
 
 import asyncio
-import numbers
-import threading
+import sys
 import time
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING, Any, SupportsFloat
+from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
 
 from asynclog._events.async_writer import AsyncEventWriter
-from asynclog._events.meta import EventMeta
-from asynclog._metrics.series import Counter, Gauge, Observations, Series
-from asynclog._summaries.draft import check_tag, invalid, show
+from asynclog._events.meta import as_step
+from asynclog._metrics import merge_notes
+from asynclog._metrics.metrics import Metrics, Timer
+from asynclog._metrics.series import Counter, Gauge, Observations, Series, is_percentile
+from asynclog._summaries.draft import show
+from asynclog._util.checks import positive_seconds
 from asynclog._util.forks import reset_after_fork
 from asynclog._util.pending_warnings import PendingWarnings
-from asynclog.errors import InvalidValueError
+from asynclog._util.typing import Self
+from asynclog.errors import AsynclogWarning, InvalidValueError
+from asynclog.proto import Event, Summary
 
-if TYPE_CHECKING:
-    from typing_extensions import Self
+# As many as TensorBoard draws. More would take the bytes that the merge notes need.
+_EQUAL_BUCKETS = 30
+# Tags that share an event share its overhead, but the loop is held while the writer checks it.
+_TAGS_PER_EVENT = 20
+_LONGEST_INTERVAL = 2.0**40  # seconds; an infinite one is held to this
+_EARLIEST_CLOCK_STEP = 10**12  # the year 2001
+_NOT_RUNNING = (
+    "the Aggregator is not running in this process, so values are dropped; "
+    "use it inside its `async with` block"
+)
 
-# Up to seven charts each. More is a sign of tags made from user ids or raw URLs.
-MAX_TAGS = 1000
-_LARGEST = 3.4028234e38  # of float32, which is what a chart holds
 
-
-class _Refused(Exception):
-    """A reason that holds for many tags, so that it is given only once."""
+class _Written(NamedTuple):
+    step: int
+    metrics: Metrics
+    began_at: float
 
 
 class Aggregator:
@@ -44,64 +53,103 @@ class Aggregator:
     methods are safe from any thread, never wait for storage and never raise: what they cannot take
     is dropped with a warning, as are the tags after the first 1,000.
 
-    The step is the time in milliseconds since 1970, so it keeps rising across restarts.
+    Args:
+        writer: Where the steps go.
+        interval: Seconds, to the nearest millisecond. Intervals end on its multiples on the wall
+            clock, so that processes share their steps and `merge_runs` can add them up.
+        stats: What `observe` and `timer` write, as for `Metrics`.
+        histograms: Whether they also write a histogram.
+        step: Gives the step at the end of each interval, such as `lambda: trainer.step`. While that
+            stands still, values go on gathering. By default the step is the time in milliseconds
+            since 1970, which keeps rising across restarts.
+
+    Raises:
+        InvalidValueError: A bad argument.
     """
 
-    _last_step = 0  # of any aggregator, since one may follow another within a millisecond
+    # Owns the clock of the interval under way, and the steps that are not yet with the writer.
+    # Only the loop's thread touches those. Other threads reach `_metrics`, which has a lock.
 
-    def __init__(self, writer: AsyncEventWriter, *, interval: float = 10.0) -> None:
+    _last_clock_step = 0  # of any aggregator, since one may follow another within a millisecond
+
+    def __init__(
+        self,
+        writer: AsyncEventWriter,
+        *,
+        interval: float = 10.0,
+        stats: Iterable[str] = ("count", "mean", "p50", "p95", "p99", "max"),
+        histograms: bool = True,
+        step: Callable[[], SupportsIndex] | None = None,
+    ) -> None:
         if not isinstance(writer, AsyncEventWriter):
             raise InvalidValueError(f"expected an AsyncEventWriter, got a {type(writer).__name__}")
-        given: object = interval
-        if isinstance(given, bool) or not isinstance(given, numbers.Real) or not interval > 0:
-            raise InvalidValueError(f"interval is {interval!r}; use a number of seconds above 0")
+        if not (step is None or callable(step)):
+            raise InvalidValueError(f"step is {show(step)}; use a function, like lambda: step")
+        seconds = min(positive_seconds("interval", interval), _LONGEST_INTERVAL)
+        self._interval_ms = max(1, round(seconds * 1000))
         self._writer = writer
-        self._interval = float(interval)
+        self._get_step = step
         self._warnings = PendingWarnings()
+        self._metrics = Metrics(stats, histograms)
+        self._metrics._counter_stats = ("count", "rate")
+        self._needs_levels = histograms or any(map(is_percentile, self._metrics._stats))
+        self._began_at = 0.0  # of the interval under way, by `perf_counter`
+        self._began_ms = 0  # the same on the wall clock
+        self._clock_step = 0  # the last that this aggregator has written or must stay above
         self._reset()
         reset_after_fork(self, Aggregator._reset)
 
     def _reset(self) -> None:
-        self._lock = threading.RLock()  # a finaliser or a signal handler may measure too
+        self._metrics._close(_NOT_RUNNING)
         self._task: asyncio.Task[None] | None = None
-        self._series: dict[str, Series] = {}
-        self._owners: dict[str, str] = {}  # for each tag in the log, the call that it comes from
-        self._began_at = 0.0
+        self._written: _Written | None = None  # the last step that `_get_step` gave
         self._unwritten: deque[Callable[[], None]] = deque()
 
-    def observe(self, tag: str, value: SupportsFloat) -> None:
-        """Add a value to a distribution.
+    def observe(self, tag: str, value: Any) -> None:
+        """Add a number, or each element of an array or tensor, to a distribution.
 
-        Writes `<tag>/count`, `/mean`, `/p50`, `/p95`, `/p99` and `/max`, and a histogram `<tag>`.
+        Writes `<tag>/<stat>` for each of the `stats`, and a histogram `<tag>`.
         """
-        self._add(Observations, tag, value)
+        try:
+            self._metrics.observe(tag, value)
+        except Exception as error:
+            self._report("observe", tag, error)
 
     def count(self, tag: str, n: SupportsFloat = 1) -> None:
         """Add to a counter. Writes `<tag>/count` in the interval, and `<tag>/rate` per second."""
-        self._add(Counter, tag, n)
+        try:
+            self._metrics._add(Counter, tag, n)
+        except Exception as error:
+            self._report("count", tag, error)
 
     def gauge(self, tag: str, value: SupportsFloat) -> None:
         """Set a level. Every interval writes the last value as `<tag>`."""
-        self._add(Gauge, tag, value)
+        try:
+            self._metrics._add(Gauge, tag, value)
+        except Exception as error:
+            self._report("gauge", tag, error)
 
     def timer(self, tag: str) -> AbstractContextManager[None]:
         """Observe the seconds that a `with` block takes, awaits included, even if it raises."""
-        return _Timer(self, tag)
+        return Timer(self.observe, tag)
 
     async def __aenter__(self) -> Self:
+        """Start the intervals. Raises `RuntimeError` if they are already running."""
         if self._task is not None:
             raise RuntimeError("this Aggregator is already running")
-        self._began_at = time.perf_counter()
+        self._began_at, self._began_ms = time.perf_counter(), _now_ms()
+        self._clock_step = Aggregator._last_clock_step
         self._task = asyncio.create_task(self._run(), name="asynclog-aggregator")
+        self._metrics._open()
+        self._check_clock_steps()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         """Write the last step and flush it. If this is cancelled, the step is still queued."""
-        with self._lock:
-            if self._task is not None:
-                self._task.cancel()
-            self._end_interval()
-            self._task, self._series, self._owners = None, {}, {}
+        if self._task is not None:
+            self._task.cancel()
+            self._end_interval(_now_ms(), is_last=True)
+        self._task = self._written = None
         try:
             await self._write_unwritten()
         finally:
@@ -112,104 +160,129 @@ class Aggregator:
         except Exception as error:
             self._warn("flush", f"the last step is queued but not stored: {error!r}")
 
-    # Measuring.
+    # Intervals.
 
-    def _add(self, kind: type[Series], tag: Any, value: Any) -> None:
+    async def _run(self) -> None:
+        length, end_ms = self._interval_ms, 0
+        while True:
+            next_ms = (_now_ms() // length + 1) * length
+            end_ms = next_ms + length if next_ms == end_ms else next_ms  # a sleep can end early
+            await asyncio.sleep(end_ms / 1000 - time.time())
+            end_ms = max(end_ms, _now_ms() // length * length)  # a blocked loop can miss some
+            self._end_interval(end_ms, is_last=False)
+            await self._write_unwritten()
+
+    def _end_interval(self, end_ms: int, *, is_last: bool) -> None:
+        self._check_clock_steps()
+        step = self._next_step(end_ms, is_last)
+        if self._written and step in (None, self._written.step):
+            if not is_last:
+                return
+            # TensorBoard keeps a step's last point, so that one has to hold all of the step.
+            step, earlier, self._began_at = self._written
+            while self._unwritten:
+                self._unwritten.popleft()()
+            self._metrics._put_back(earlier)
+        if step is None and not is_last:
+            return
+        taken = (
+            self._metrics._close(_NOT_RUNNING) if is_last else self._metrics._take(keep_tags=True)
+        )
+        if step is None:
+            self._warn("no step", "the Aggregator never got a step, so its values are dropped")
+            return
+        began_at, self._began_at = self._began_at, time.perf_counter()
+        covered, self._began_ms = min(max(end_ms - self._began_ms, 1), self._interval_ms), end_ms
+        if self._get_step is not None:
+            self._written = _Written(step, taken, began_at)
+        head = Event(step=step, wall_time=end_ms / 1000)
+        interval = merge_notes.Interval(self._interval_ms, covered, self._get_step is None)
+        merge_notes.note_interval(head, interval)
+        self._plan_writes(head, taken, self._began_at - began_at)
+
+    def _next_step(self, end_ms: int, is_last: bool) -> int | None:
+        if self._get_step is None:
+            above = Aggregator._last_clock_step if is_last else self._clock_step
+            self._clock_step = max(end_ms, above + 1)
+            Aggregator._last_clock_step = max(Aggregator._last_clock_step, self._clock_step)
+            return self._clock_step
         try:
-            if not isinstance(tag, str):
-                raise InvalidValueError(f"a tag is a string, not {show(tag)}")
-            number = value if type(value) is float else _as_float(tag, value)
-            if not abs(number) <= _LARGEST:
-                raise invalid(tag, f"{number} is not a finite number in the range of float32")
-            with self._lock:
-                series = self._series.get(tag)
-                if series is None or type(series) is not kind:
-                    series = self._begin_series(kind, tag)
-                series.add(number)
-        except _Refused as reason:
-            self._warn(str(reason), f"tag {show(tag)}: {reason}")
+            return as_step(self._get_step(), "its result")
         except Exception as error:
-            self._warn(("input", show(tag)), f"{kind.METHOD} dropped a value: {error}")
+            problem = f"the Aggregator's step= failed, so values wait for a step: {show(error)}"
+            self._warn("step", problem)
+            return None
 
-    def _begin_series(self, kind: type[Series], tag: str) -> Series:
-        if self._task is None:
-            raise _Refused(
-                "the Aggregator is not running in this process, so values are dropped; "
-                "use it inside its `async with` block"
+    def _check_clock_steps(self) -> None:
+        if self._get_step is not None:
+            return
+        log = self._writer._handle
+        advice = "pass step= to the Aggregator, such as step=lambda: trainer.step"
+        if getattr(log, "has_hparams", False):
+            problem = (
+                "TensorBoard's HParams table fails on steps as large as the Aggregator's clock"
             )
-        if len(self._series) >= MAX_TAGS and tag not in self._series:
-            raise _Refused(
-                f"the Aggregator has reached its limit of {MAX_TAGS:,} tags and drops new ones; "
-                "keep ids and raw URLs out of tags"
-            )
-        tag = check_tag(tag)
-        names = [tag + suffix for suffix in kind.SUFFIXES]
-        for name in (tag, *names):
-            if name in self._owners:
-                raise invalid(tag, f"{show(name)} is taken by {self._owners[name]}")
-        self._owners.update(dict.fromkeys((tag, *names), f"{kind.METHOD}({show(tag)})"))
-        return self._series.setdefault(tag, kind())
+            self._warn("hparams", f"this writer has hparams, and {problem}; {advice}")
+        if (purge := log.config.purge_step) is not None and purge < _EARLIEST_CLOCK_STEP:
+            problem = "hides all the earlier steps of an Aggregator, which are clock times"
+            self._warn("purge_step", f"purge_step={purge} {problem}; {advice}")
 
     # Writing.
 
-    async def _run(self) -> None:
-        while True:
-            await asyncio.sleep(self._began_at + self._interval - time.perf_counter())
-            self._end_interval()
-            await self._write_unwritten()
-
-    def _end_interval(self) -> None:
-        with self._lock:
-            ended = self._series
-            self._series = {tag: series.successor() for tag, series in list(ended.items())}
-            began_at, self._began_at = self._began_at, time.perf_counter()
-        seconds, now = self._began_at - began_at, time.time()
-        step = Aggregator._last_step = max(int(now * 1000), Aggregator._last_step + 1)
-        self._unwritten.extend(
-            partial(self._write, tag, series, EventMeta(step, now), seconds)
-            for tag, series in ended.items()
-        )
+    def _plan_writes(self, head: Event, taken: Metrics, seconds: float) -> None:
+        """Split the work into small pieces, so that requests get a turn after each."""
+        entries = list(taken._series.items())
+        for start in range(0, len(entries), _TAGS_PER_EVENT):
+            summaries: list[Summary] = []
+            for tag, series in entries[start : start + _TAGS_PER_EVENT]:
+                self._unwritten.append(partial(self._summarise, summaries, tag, series, seconds))
+            self._unwritten.append(partial(self._write, head, summaries))
 
     async def _write_unwritten(self) -> None:
         while self._unwritten:
             self._unwritten.popleft()()
-            await asyncio.sleep(0)  # requests get a turn after each tag
+            await asyncio.sleep(0)
 
-    def _write(self, tag: str, series: Series, step: EventMeta, seconds: float) -> None:
-        writer = self._writer.nowait
+    def _summarise(self, into: list[Summary], tag: str, series: Series, seconds: float) -> None:
+        scalars = self._metrics._scalars(series)
+        if isinstance(series, Counter):
+            scalars["/rate"] = series.total / seconds
+        summary = Summary()
+        for suffix, number in scalars.items():
+            summary.value.add(tag=tag + suffix, simple_value=number)
+        if isinstance(series, Observations) and self._metrics._histograms and series.fold().size:
+            summary.value.add(tag=tag, histo=series.fold().histogram(_EQUAL_BUCKETS))
+        if summary.value:
+            merge_notes.note_series(summary.value[0], series, with_levels=self._needs_levels)
+            into.append(summary)
+
+    def _write(self, head: Event, summaries: list[Summary]) -> None:
+        event = Event()
+        event.CopyFrom(head)
+        for summary in summaries:
+            event.summary.MergeFrom(summary)
         try:
-            scalars, histogram = series.summarise(seconds)
-            writer.write_scalars(step, {tag + suffix: value for suffix, value in scalars.items()})
-            if histogram is not None:
-                writer.write_histogram(tag, step, histogram)
+            if summaries:
+                self._writer.nowait.write_event(event)
         except InvalidValueError as error:
-            self._warn(("write", tag), f"the Aggregator cannot write {error}")
+            if len(summaries) == 1:
+                self._warn(str(error), f"the Aggregator cannot write {error}")
+            else:  # one refused tag must not cost the others
+                for summary in summaries:
+                    self._write(head, [summary])
         except Exception as error:
             self._warn(type(error).__name__, f"the Aggregator could not write a step: {error}")
+
+    def _report(self, method: str, tag: object, error: Exception) -> None:
+        if isinstance(error, AsynclogWarning):  # a filter has made it an error
+            print(f"AsynclogWarning: {error}", file=sys.stderr)
+        else:
+            self._warn(("input", show(tag)), f"{method} dropped a value: {error}")
 
     def _warn(self, cause: Hashable, message: str) -> None:
         self._warnings.add(cause, message)
         self._warnings.emit_without_raising()  # an error would fail a request
 
 
-class _Timer:
-    __slots__ = ("_aggregator", "_began_at", "_tag")
-
-    def __init__(self, aggregator: Aggregator, tag: str) -> None:
-        self._aggregator = aggregator
-        self._tag = tag
-
-    def __enter__(self) -> None:
-        self._began_at = time.perf_counter()
-
-    def __exit__(self, *exc_info: object) -> None:
-        self._aggregator.observe(self._tag, time.perf_counter() - self._began_at)
-
-
-def _as_float(tag: str, value: Any) -> float:
-    try:
-        if not isinstance(value, (str, bytes)):  # `float` would parse them
-            return float(value)
-    except (OverflowError, RuntimeError, TypeError, ValueError):
-        pass
-    raise invalid(tag, f"expected one number, got {show(value)}")
+def _now_ms() -> int:
+    return int(time.time() * 1000)

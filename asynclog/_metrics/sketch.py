@@ -1,92 +1,190 @@
 """The distribution of a stream of numbers, in memory that does not grow with their count.
 
-Each number is rounded to eight significant bits, which moves it by less than 0.4%, and equal ones
+The count, the sum, the extremes and the spread come from the numbers as they are. For percentiles,
+each number is rounded to eight significant bits, which moves it by less than 0.4%, and equal ones
 are counted together. Within the range of float32 there are fewer than 65,536 such values; latencies
-from 1 ms to 1 s take about 1,300.
+from 1 ms to 1 s take about 1,300. Numbers that lie close together, such as 1e6 ± 2, keep more bits,
+or their histogram would be a single bar.
 """
 
 from __future__ import annotations
 
 import math
 from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from asynclog._summaries.inputs.arrays import Array
 from asynclog.proto import HistogramProto
 
+LARGEST = float(np.finfo(np.float32).max)  # a chart holds float32
+SMALLEST = 1e-38  # percentiles take anything nearer to zero for zero
+
 # Enough to spread the cost of NumPy's calls, and little enough to fold in about 0.1 ms.
 _BATCH = 1024
-_DROPPED_BITS = 16  # of the 24 significant bits of a float32
+# A large array is read in blocks that fit the processor's cache.
+_BLOCK = 2**16
 
-_BUCKETS = 60
+# How many of a float64's 53 significant bits to drop, coarsest first. A number is rounded again
+# when the range widens; with steps of six bits, all its roundings together stay under 0.4%.
+_DROPPED_BITS = (45, 39, 33, 27, 21, 15, 9, 3)
+_MIN_LEVELS = 128  # rounded values between the extremes, which is about two for each bucket
+
 # Buckets also end at the percentiles that TensorBoard's Distributions chart draws, and in the tail.
 _EDGE_QUANTILES = (0.0668, 0.1587, 0.3085, 0.5, 0.6915, 0.8413, 0.9332, 0.99, 0.999)
 
 
-class Sketch:
-    """Takes finite numbers that fit a float32. Not thread-safe. Call `fold` before reading it."""
+class Distribution(NamedTuple):
+    """What is known of some numbers. It never changes, so threads and copies can share it."""
 
-    def __init__(self) -> None:
-        self.count = 0
-        self.total = self._squares = 0.0
-        self.low, self.high = math.inf, -math.inf
-        self._batch = array("d")
-        self._values: Array = np.empty(0, np.float32)  # rounded, distinct and ascending
-        self._counts: Array = np.empty(0, np.int64)
+    size: int = 0  # how many numbers
+    weight: float = 0.0
+    total: float = 0.0  # of each number times its weight
+    squared_deviations: float = 0.0  # from the mean; a sum of squares would cancel for 1e6 ± 2
+    low: float = math.inf
+    high: float = -math.inf
+    levels: Array = np.empty(0)  # the rounded numbers, distinct and ascending
+    weights: Array = np.empty(0)  # of each level
 
-    def add(self, number: float) -> None:
-        batch = self._batch
-        batch.append(number)
-        if len(batch) >= _BATCH:
-            self.fold()
+    @property
+    def mean(self) -> float:
+        return min(max(self.total / self.weight, self.low), self.high)
 
-    def fold(self) -> None:
-        """Take the latest numbers into the statistics."""
-        batch, self._batch = np.array(self._batch), array("d")
-        if not len(batch):
-            return
-        self.count += len(batch)
-        self.low = min(self.low, float(batch.min()))
-        self.high = max(self.high, float(batch.max()))
-        with np.errstate(under="ignore"):
-            self.total += float(batch.sum())
-            self._squares += float(np.square(batch).sum())
-            values, counts = np.unique(_rounded(batch), return_counts=True)
-        known = np.union1d(self._values, values)
-        merged = np.zeros(len(known), np.int64)
-        merged[known.searchsorted(self._values)] = self._counts
-        merged[known.searchsorted(values)] += counts
-        self._values, self._counts = known, merged
+    @property
+    def std(self) -> float:
+        return math.sqrt(self.squared_deviations / self.weight)
 
     def quantiles(self, *fractions: float) -> Array:
-        """For each fraction, the smallest number with that share of all at or below it."""
-        ranks = np.ceil(np.multiply(fractions, self.count))
-        found: Array = self._clipped_values()[self._counts.cumsum().searchsorted(ranks)]
-        return found
+        """For each fraction, the smallest number with that share of the weight at or below it."""
+        below = self.weights.cumsum()
+        found: Array = self.levels[below.searchsorted(np.multiply(fractions, below[-1]))]
+        return found.clip(self.low, self.high)  # rounding may have passed the true extremes
 
-    def histogram(self) -> HistogramProto:
-        equal = np.linspace(self.low, self.high, _BUCKETS + 1)[1:]
+    def histogram(self, equal_buckets: int = 60) -> HistogramProto:
+        equal = np.linspace(self.low, self.high, equal_buckets + 1)[1:]
         limits = np.union1d(equal, self.quantiles(*_EDGE_QUANTILES))
-        buckets = limits.searchsorted(self._clipped_values())
+        buckets = limits.searchsorted(self.levels.clip(self.low, self.high))
+        weights = np.bincount(buckets, self.weights, len(limits))
+        # A run of empty buckets draws the same as one wide empty bucket.
+        is_needed = np.append(weights[:-1] + weights[1:] > 0, True)
         return HistogramProto(
             min=self.low,
             max=self.high,
-            num=self.count,
+            num=self.weight,
             sum=self.total,
-            sum_squares=self._squares,
-            bucket_limit=limits.tolist(),
-            bucket=np.bincount(buckets, self._counts, len(limits)).tolist(),
+            sum_squares=self.squared_deviations + self.total * self.mean,
+            bucket_limit=limits[is_needed].tolist(),
+            bucket=weights[is_needed].tolist(),
         )
 
-    def _clipped_values(self) -> Array:
-        """Rounding may have moved a value past the true extremes."""
-        return self._values.astype(np.float64).clip(self.low, self.high)
+
+def combine(parts: Sequence[Distribution]) -> Distribution:
+    """The distribution of all the parts' numbers together."""
+    parts = [part for part in parts if part.size]
+    if len(parts) < 2:
+        return parts[0] if parts else Distribution()
+    low, high = min(part.low for part in parts), max(part.high for part in parts)
+    weight, total = math.fsum(p.weight for p in parts), math.fsum(p.total for p in parts)
+    mean = min(max(total / weight, low), high)
+    # Chan's formula: the spread within the parts, plus the spread of their means.
+    deviations = sum(p.squared_deviations + p.weight * (p.mean - mean) ** 2 for p in parts)
+    levels = np.concatenate([part.levels for part in parts])
+    tally = _tally(levels, np.concatenate([part.weights for part in parts]), low, high)
+    return Distribution(sum(p.size for p in parts), weight, total, deviations, low, high, *tally)
 
 
-def _rounded(numbers: Array) -> Array:
-    bits = numbers.astype(np.float32).view(np.uint32)
-    bits += 1 << (_DROPPED_BITS - 1)
-    bits >>= _DROPPED_BITS
-    bits <<= _DROPPED_BITS
-    return bits.view(np.float32)
+def distribution_of(numbers: Array, weights: Array | None = None) -> Distribution:
+    """Takes flat arrays: numbers within ±`LARGEST`, and weights above 0."""
+    blocks = [slice(start, start + _BLOCK) for start in range(0, len(numbers), _BLOCK)]
+    with np.errstate(under="ignore"):
+        return combine(
+            [_of_block(numbers[b], None if weights is None else weights[b]) for b in blocks]
+        )
+
+
+class Sketch:
+    """A distribution that grows. Owns the latest numbers, which wait to be folded in as a batch.
+
+    It takes numbers within ±`LARGEST` and weights above 0, and is not thread-safe.
+    """
+
+    def __init__(self) -> None:
+        self._folded = Distribution()
+        self._numbers = array("d")
+        self._pairs = array("d")  # a number, its weight, the next number, and so on
+
+    def add(self, number: float) -> None:
+        numbers = self._numbers
+        numbers.append(number)
+        if len(numbers) >= _BATCH:
+            self.fold()
+
+    def add_weighted(self, number: float, weight: float) -> None:
+        self._pairs.fromlist([number, weight])
+        if len(self._pairs) >= 2 * _BATCH:
+            self.fold()
+
+    def add_array(self, numbers: Array, weights: Array | None) -> None:
+        if len(numbers) >= _BATCH:
+            self.add_distribution(distribution_of(numbers, weights))
+            return
+        if weights is None:
+            self._numbers.frombytes(numbers.astype(np.float64).tobytes())
+        else:
+            self._pairs.frombytes(np.stack([numbers, weights], 1, dtype=np.float64).tobytes())
+        if len(self._numbers) + len(self._pairs) // 2 >= _BATCH:
+            self.fold()
+
+    def add_distribution(self, distribution: Distribution) -> None:
+        self._folded = combine([self._folded, distribution])
+
+    def fold(self) -> Distribution:
+        """The distribution of all the numbers so far."""
+        if self._numbers:
+            numbers, self._numbers = self._numbers, array("d")
+            self.add_distribution(distribution_of(np.array(numbers)))
+        if self._pairs:
+            pairs, self._pairs = self._pairs, array("d")
+            self.add_distribution(distribution_of(np.array(pairs[::2]), np.array(pairs[1::2])))
+        return self._folded
+
+
+def _of_block(numbers: Array, weights: Array | None) -> Distribution:
+    numbers = np.ascontiguousarray(numbers, np.float64)
+    low, high = float(numbers.min()), float(numbers.max())
+    if weights is None:
+        weight, total = float(len(numbers)), float(numbers.sum())
+    else:
+        weights = weights.astype(np.float64, copy=False)
+        weight, total = float(weights.sum()), float((numbers * weights).sum())
+    squares = numbers - min(max(total / weight, low), high)
+    squares *= squares
+    if weights is not None:
+        squares *= weights
+    tally = _tally(numbers, weights, low, high)
+    return Distribution(len(numbers), weight, total, float(squares.sum()), low, high, *tally)
+
+
+def _tally(numbers: Array, weights: Array | None, low: float, high: float) -> tuple[Array, Array]:
+    """The distinct rounded numbers in ascending order, and the weight of each."""
+    if low == high:
+        return np.array([low]), np.array(
+            [len(numbers) if weights is None else weights.sum()], float
+        )
+    finest_steps = (high - low) / math.ulp(max(-low, high))
+    dropped = next((bits for bits in _DROPPED_BITS if finest_steps >= _MIN_LEVELS << bits), 0)
+    # As integers, the bits of floats of one sign are in order, so adding half a step rounds them.
+    keys = numbers.view(np.int64) + (1 << dropped >> 1)
+    keys >>= dropped
+    first = int(keys.min())
+    if int(keys.max()) - first < 16 * len(keys):  # then counting is quicker than sorting
+        keys -= first
+        weights = np.bincount(keys, weights)
+        keys = np.flatnonzero(weights != 0)
+        keys, weights = keys + first, weights[keys]
+    levels = (keys << dropped).view(np.float64)
+    levels[np.abs(levels) < SMALLEST] = 0
+    levels, places = np.unique(levels, return_inverse=True)
+    return levels, np.bincount(places, weights).astype(np.float64, copy=False)

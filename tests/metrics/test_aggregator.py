@@ -25,7 +25,7 @@ from tests.support.waiting import eventually, until
 
 
 @contextlib.asynccontextmanager
-async def aggregating(logdir, interval=3600):
+async def aggregating(logdir, interval=math.inf):
     async with AsyncEventWriter(logdir) as writer, Aggregator(writer, interval=interval) as metrics:
         yield metrics
 
@@ -132,7 +132,7 @@ def check_quantiles(values):
     sketch = Sketch()
     for value in values:
         sketch.add(value)
-    sketch.fold()
+    sketch = sketch.fold()
     exact = np.quantile(values, [0.5, 0.95, 0.99], method="inverted_cdf")
     assert sketch.quantiles(0.5, 0.95, 0.99) == pytest.approx(exact, rel=0.004, abs=1e-38)
     histogram = sketch.histogram()
@@ -191,6 +191,8 @@ async def test_tags_past_the_limit_are_dropped_with_one_warning(tmp_path):
     ],
 )
 async def test_bad_input_warns_once_and_spoils_nothing(tmp_path, method, tag, value, message):
+    if method == "observe" and isinstance(value, np.ndarray):
+        value, message = value.astype(str), "expected real numbers"  # it takes arrays of numbers
     async with aggregating(tmp_path) as metrics:
         measure = getattr(metrics, method)
         measure("x", 1)
