@@ -1,7 +1,9 @@
-"""What logging costs a web server, and what one call of the Aggregator costs.
+"""What the ASGI middleware costs a web server, and what one call of the Aggregator costs.
 
 Each contender serves the route of examples/server.py from a uvicorn process of its own. They take
 turns under the same load, in short rounds, so that a change in the machine's speed reaches all.
+A ratio is the median of the rounds' ratios to the server without logging. The handler does next to
+nothing, which is the worst case for the middleware's share of a request.
 """
 
 from __future__ import annotations
@@ -9,7 +11,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
-import os
 import re
 import socket
 import statistics
@@ -18,7 +19,7 @@ import sys
 import tempfile
 import time
 import timeit
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,44 +28,41 @@ import uvicorn
 from fastapi import FastAPI
 
 from asynclog import Aggregator, AsyncEventWriter, read_scalars
+from asynclog.integrations.asgi import AsynclogMiddleware
 from benchmarks.report import duration, print_table
+from examples.server import read_item
 
-BASELINE, OURS, PYTORCH = "no logging", "asynclog Aggregator", "PyTorch add_scalar per request"
+BASELINE, OURS, PYTORCH = "no logging", "AsynclogMiddleware", "PyTorch add_scalar per request"
 CONTROL = "no logging, a second process"  # shows the noise
 CONTENDERS = (BASELINE, CONTROL, OURS, PYTORCH)
 ROUNDS, CONNECTIONS, REQUESTS_EACH = 48, 16, 50
 REQUEST = b"GET /items/7 HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n"
 
 
-class PerRequest:
-    """Takes the Aggregator's place in the example's middleware, with one scalar per request."""
+class ScalarPerRequest:
+    """The usual middleware for PyTorch's writer. It writes one scalar, in PyTorch's favour."""
 
-    def __init__(self, writer: Any) -> None:
-        self._writer = writer
-        self._steps = itertools.count()
-
-    def observe(self, tag: str, value: float) -> None:
-        self._writer.add_scalar(tag, value, next(self._steps))
-
-    def count(self, tag: str) -> None:
-        """Left out, in PyTorch's favour."""
-
-
-def serve(contender: str, descriptor: int) -> None:
-    from examples import server as example
-
-    @contextlib.asynccontextmanager
-    async def with_pytorch(app: FastAPI) -> AsyncIterator[dict[str, PerRequest]]:
+    def __init__(self, app: Any, logdir: str) -> None:
         from torch.utils.tensorboard import SummaryWriter
 
-        with SummaryWriter(example.LOGDIR) as writer:
-            yield {"metrics": PerRequest(writer)}
+        self._app = app
+        self._writer = SummaryWriter(logdir)
+        self._steps = itertools.count()
 
-    lifespan = {OURS: example.lifespan, PYTORCH: with_pytorch}.get(contender)
-    app = FastAPI(lifespan=lifespan)
-    app.get("/items/{item_id}")(example.read_item)
-    if lifespan is not None:
-        app.add_middleware(example.MeasureRequests)
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        began_at = time.perf_counter()
+        await self._app(scope, receive, send)
+        self._writer.add_scalar("seconds", time.perf_counter() - began_at, next(self._steps))
+
+
+def serve(contender: str, descriptor: int, logdir: str) -> None:
+    app = FastAPI()
+    app.get("/items/{item_id}")(read_item)
+    if contender == OURS:
+        # Ten times as many steps as by default, so that many fall into the rounds.
+        app.add_middleware(AsynclogMiddleware, logdir=logdir, interval=1)
+    elif contender == PYTORCH:
+        app.add_middleware(ScalarPerRequest, logdir=logdir)
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
     server.run([socket.socket(fileno=descriptor)])
 
@@ -74,9 +72,7 @@ def serving(contender: str, logdir: Path) -> Iterator[int]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         descriptor, port = listener.fileno(), listener.getsockname()[1]
         process = subprocess.Popen(
-            [sys.executable, "-m", "benchmarks.server", contender, str(descriptor)],
-            # Ten times as many steps as by default, so that many fall into the rounds.
-            env=os.environ | {"LOGDIR": str(logdir), "LOG_INTERVAL": "1"},
+            [sys.executable, "-m", "benchmarks.server", contender, str(descriptor), logdir],
             pass_fds=[descriptor],
         )
     try:
@@ -120,7 +116,10 @@ def compare_servers(folder: Path) -> None:
             for name in order:
                 rounds[name].append(asyncio.run(load(ports[name])))
     (run,) = read_scalars(folder / OURS).values()
-    assert run["status/200/count"].values.sum() == (ROUNDS + 1) * CONNECTIONS * REQUESTS_EACH
+    assert (
+        run["routes/GET /items/{item_id}/2xx/count"].values.sum()
+        == (ROUNDS + 1) * CONNECTIONS * REQUESTS_EACH
+    )
 
     rows = []
     for name, results in rounds.items():
@@ -170,6 +169,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        serve(sys.argv[1], int(sys.argv[2]))
+        serve(sys.argv[1], int(sys.argv[2]), sys.argv[3])
     else:
         main()

@@ -1,4 +1,4 @@
-"""examples/server.py under uvicorn, with two worker processes."""
+"""Real servers under uvicorn: the middleware, and the hand-made logging of release 1.0."""
 
 import asyncio
 import collections
@@ -13,26 +13,31 @@ import httpx
 import pytest
 
 from asynclog import read_scalars
+from tests.integrations.asgi_calls import counts
 from tests.support.environments import ROOT
 from tests.support.tensorboard import LOADERS, TensorBoard
-from tests.support.waiting import until
+from tests.support.waiting import eventually, until
 
 ITEMS = "routes/items/{item_id}/seconds"
 
 
 @contextlib.contextmanager
-def serving(folder, interval):
-    command = [sys.executable, "-m", "uvicorn", "examples.server:app", "--workers=2"]
+def serving(folder, interval=3600, app="tests.peers.server_by_hand:app", workers=2):
+    command = [sys.executable, "-m", "uvicorn", app, f"--workers={workers}", f"--app-dir={ROOT}"]
     command += ["--host=127.0.0.1", "--port=0", "--no-access-log"]
     settings = {"LOGDIR": str(folder / "runs"), "LOG_INTERVAL": str(interval)}
     log = folder / "output"
     with log.open("wb") as output:
         process = subprocess.Popen(
-            command, cwd=ROOT, env=os.environ | settings, stderr=output, start_new_session=True
+            command, cwd=folder, env=os.environ | settings, stderr=output, start_new_session=True
         )
     try:
-        until(lambda: log.read_text().count("startup complete") == 2 or process.poll() is not None)
-        yield re.search(r"http://127\.0\.0\.1:\d+", log.read_text())[0]
+        until(
+            lambda: (
+                log.read_text().count("startup complete") == workers or process.poll() is not None
+            )
+        )
+        yield until(lambda: re.search(r"http://127\.0\.0\.1:\d+", log.read_text()))[0]
         process.terminate()
         process.wait(60)
         assert "Warning" not in log.read_text()
@@ -57,9 +62,8 @@ async def send_load(address):
 async def test_every_request_is_counted_after_sigterm(tmp_path, interval):
     with serving(tmp_path, interval) as address:
         assert await send_load(address) == {200: 800, 404: 200}
-    runs = read_scalars(tmp_path / "runs")
     counted = collections.Counter()
-    for run in runs.values():
+    for run in read_scalars(tmp_path / "runs").values():
         counted.update({tag: run[tag].values.sum() for tag in run if tag.endswith("/count")})
     assert counted == {
         f"{ITEMS}/count": 900,
@@ -85,3 +89,57 @@ async def test_tensorboard_shows_the_charts(tmp_path):
             )
         counts = [sum(count for _, _, count in buckets) for _, _, buckets in rows]
         assert counts == [count for count in run[f"{ITEMS}/count"].values if count]
+
+
+async def test_the_example_counts_every_request_across_workers_and_a_restart(tmp_path):
+    for _ in range(2):
+        with serving(tmp_path, app="examples.server:app") as address:
+            assert await send_load(address) == {200: 800, 404: 200}
+    logdir = tmp_path / "runs" / "server"
+    assert counts(logdir) == {
+        "requests/seconds": 2000,
+        "requests/2xx": 1600,
+        "requests/4xx": 400,
+        "routes/GET /items/{item_id}/seconds": 1800,
+        "routes/GET /items/{item_id}/2xx": 1600,
+        "routes/GET /items/{item_id}/4xx": 200,
+        "routes/GET unmatched/seconds": 200,
+        "routes/GET unmatched/4xx": 200,
+    }
+    runs = read_scalars(logdir)
+    assert sorted(runs) == sorted(path.name for path in logdir.iterdir()) and len(runs) == 4
+    tag = "routes/GET /items/{item_id}/seconds/p99"
+    name = next(name for name in runs if tag in runs[name])
+    with TensorBoard(logdir, LOADERS[0]) as board:
+        p99 = runs[name][tag]
+        board.expect_scalars(name, tag, list(zip(p99.steps, p99.values, strict=True)))
+
+
+async def test_streams_failures_and_clients_that_leave(tmp_path):
+    with serving(tmp_path, app="tests.peers.server_with_trouble:app", workers=1) as address:
+        async with httpx.AsyncClient(base_url=address, trust_env=False, verify=False) as client:
+            client.headers["Connection"] = "close"  # uvicorn hangs up after an exception
+            assert (await client.get("/stream")).text == "abc"
+            assert (await client.get("/fail")).status_code == 500
+            with pytest.raises(httpx.TransportError):
+                await client.get("/broken")
+            async with client.stream("GET", "/endless") as response:
+                await anext(response.aiter_bytes())
+            assert (await client.request("PROPFIND", "/stream")).status_code == 405
+        _, upload = await asyncio.open_connection("127.0.0.1", httpx.URL(address).port)
+        upload.write(b"POST /upload HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\n\r\npart")
+        await eventually((tmp_path / "uploading").exists)
+        upload.close()
+        await upload.wait_closed()
+    found = counts(tmp_path / "runs")
+    assert {tag for tag in found if "seconds" not in tag and tag.startswith("routes/")} == {
+        "routes/GET /stream/2xx",
+        "routes/GET /fail/5xx",
+        "routes/GET /fail/exceptions",
+        "routes/GET /broken/5xx",
+        "routes/GET /broken/exceptions",
+        "routes/GET /endless/disconnected",
+        "routes/OTHER unmatched/4xx",
+        "routes/POST /upload/disconnected",
+    }
+    assert (found["requests/seconds"], found["letters"]) == (6, 3)

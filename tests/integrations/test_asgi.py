@@ -1,0 +1,334 @@
+"""The middleware around bare ASGI apps. tests/peers has it under FastAPI and uvicorn."""
+
+import asyncio
+import contextlib
+import os
+import threading
+import typing
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from asynclog import AsynclogWarning, InvalidValueError, read_scalars
+from asynclog.integrations import _asgi_protocol, _worker_run, asgi
+from asynclog.integrations.asgi import AsynclogMiddleware
+from tests.integrations.asgi_calls import counts, request, serving
+from tests.support.storage import FaultyDisk
+from tests.support.waiting import eventually
+
+START = {"type": "http.response.start", "status": 200}
+PART = {"type": "http.response.body", "body": b"a", "more_body": True}
+END = {"type": "http.response.body", "body": b"z"}
+
+
+def scripted(*steps):
+    """An app without lifespan support, which sends, raises or calls each step in turn."""
+
+    async def app(scope, receive, send):
+        assert scope["type"] != "lifespan"
+        for step in steps:
+            if isinstance(step, dict):
+                await send(step)
+            elif isinstance(step, BaseException):
+                raise step
+            elif step == "receive":
+                await receive()
+            else:
+                step(scope)
+
+    return app
+
+
+ok = scripted(START, END)
+
+
+async def client_has_left():
+    return {"type": "http.disconnect"}
+
+
+def totals(logdir):
+    found = counts(logdir)
+    return {tag[9:]: count for tag, count in found.items() if tag.startswith("requests/")}
+
+
+def routes(logdir):
+    tags = [tag for tag in counts(logdir) if tag.startswith("routes/")]
+    return {tag.removeprefix("routes/").rpartition("/")[0] for tag in tags}
+
+
+# Requests.
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([START, END], ["2xx"]),
+        ([START | {"status": 404}, END], ["4xx"]),
+        ([START | {"status": 9999}, END], ["5xx"]),
+        ([START, PART, PART, END], ["2xx"]),
+        ([START, {"type": "http.response.pathsend", "path": "/file"}], ["2xx"]),
+        ([], ["5xx"]),
+        ([START, PART], ["5xx"]),
+        ([LookupError()], ["5xx", "exceptions"]),
+        ([OSError()], ["5xx", "exceptions"]),
+        ([START, PART, LookupError()], ["5xx", "exceptions"]),
+        ([START, END, LookupError()], ["2xx", "exceptions"]),
+        (["receive", LookupError()], ["disconnected"]),
+        ([START, PART, "receive", END], ["disconnected"]),
+        ([START, END, "receive"], ["2xx"]),
+        ([START, PART, asyncio.CancelledError()], ["disconnected"]),
+    ],
+)
+async def test_a_request_has_one_outcome_and_passes_unchanged(steps, expected, tmp_path):
+    app, sent, raised = AsynclogMiddleware(scripted(*steps), tmp_path), asyncio.Queue(), []
+    async with serving(app):
+        try:
+            await request(app, receive=client_has_left, send=sent.put)
+        except (Exception, asyncio.CancelledError) as error:
+            raised.append(error)
+    passed = [sent.get_nowait() for _ in range(sent.qsize())]
+    assert passed + raised == [step for step in steps if step != "receive"]
+    prefixes = "requests", "routes/GET unmatched"
+    assert counts(tmp_path) == {f"{a}/{b}": 1 for a in prefixes for b in ["seconds", *expected]}
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [(ConnectionResetError, {"disconnected": 1}), (RuntimeError, {"5xx": 1, "exceptions": 1})],
+)
+async def test_a_last_send_that_fails(error, expected, tmp_path):
+    async def send(message):
+        if message is END:
+            raise error
+
+    async with serving(app := AsynclogMiddleware(ok, tmp_path)):
+        with pytest.raises(error):
+            await request(app, send=send)
+    assert totals(tmp_path) == {"seconds": 1, **expected}
+
+
+async def test_the_time_covers_a_whole_stream_and_no_background_task(tmp_path, monkeypatch):
+    clock = [1.0]
+    monkeypatch.setattr(_asgi_protocol, "perf_counter", lambda: sum(clock))
+    steps = START, PART, lambda _: clock.append(2), END, lambda _: clock.append(60)
+    async with serving(app := AsynclogMiddleware(scripted(*steps), tmp_path)):
+        await request(app)
+    (run,) = read_scalars(tmp_path).values()
+    assert run["requests/seconds/max"].values.tolist() == [2]
+
+
+async def test_clients_cannot_make_up_tags(tmp_path):
+    async with serving(app := AsynclogMiddleware(ok, tmp_path)):
+        for number in range(1500):
+            await request(app, f"/{number}/<script>", f"\x1b[2J{number}" if number % 2 else "PUT")
+    assert routes(tmp_path) == {"PUT unmatched", "OTHER unmatched"}
+    assert totals(tmp_path)["2xx"] == 1500
+
+
+async def test_a_method_that_a_route_refuses_takes_no_tags_of_its_own(tmp_path):
+    refusing = scripted(START | {"status": 405}, END)
+    async with serving(app := AsynclogMiddleware(refusing, tmp_path, route=lambda _: "/items")):
+        await request(app, method="DELETE")
+    assert routes(tmp_path) == {"DELETE unmatched"}
+
+
+async def test_endless_routes_leave_room_for_the_handlers_tags(tmp_path):
+    app = AsynclogMiddleware(ok, tmp_path, route=lambda scope: scope["path"])
+    async with serving(app):
+        with pytest.warns(AsynclogWarning, match="after the first 200"):
+            for number in range(600):
+                await request(app, f"/{number}")
+        app.app = scripted(lambda scope: scope["state"]["metrics"].count("mine"), START, END)
+        await request(app, "/0")
+    found = counts(tmp_path)
+    assert (found["routes/other/2xx"], found["routes/GET /0/2xx"], found["mine"]) == (400, 2, 1)
+
+
+async def test_a_mounted_app_is_tagged_with_its_prefix(tmp_path):
+    def mount(scope):  # as Starlette's router does
+        scope.update(app_root_path="", root_path="/shops/s1", path_params={"shop": "s1"})
+        if scope["path"].endswith("/items/7"):
+            scope["route"] = SimpleNamespace(path_format="/items/{id}", param_convertors=["id"])
+            scope["path_params"]["id"] = 7
+
+    async with serving(app := AsynclogMiddleware(scripted(mount, START, END), tmp_path)):
+        await request(app, "/shops/s1/items/7")
+        await request(app, "/shops/s1/made/up")
+    assert routes(tmp_path) == {"GET /shops/{shop}/items/{id}", "GET /shops/{shop}/{path}"}
+
+
+async def test_a_websocket_is_passed_through_and_not_counted(tmp_path):
+    calls = []
+
+    async def inner(scope, receive, send):
+        if scope["type"] == "websocket":
+            calls.append((receive, send))
+            scope["state"]["metrics"].count("sockets")
+
+    async with serving(app := AsynclogMiddleware(inner, tmp_path)):
+        await app({"type": "websocket"}, "receive", "send")
+    assert (calls, counts(tmp_path)) == ([("receive", "send")], {"sockets": 1})
+
+
+async def test_an_app_keeps_its_own_state_named_metrics(tmp_path):
+    state = {"metrics": "the app's"}
+    inner = scripted(lambda scope: scope["asynclog.metrics"].count("mine"), START, END)
+    async with serving(app := AsynclogMiddleware(inner, tmp_path)):
+        await request(app, state=state)
+    assert (state, counts(tmp_path)["mine"]) == ({"metrics": "the app's"}, 1)
+
+
+# The lifespan.
+
+
+async def with_lifespan(scope, receive, send):
+    if scope["type"] != "lifespan":
+        return await ok(scope, receive, send)
+    for _ in range(2):
+        await send({"type": (await receive())["type"] + ".complete"})
+
+
+async def ignoring_lifespan(scope, receive, send):
+    if scope["type"] == "http":
+        await ok(scope, receive, send)
+
+
+async def answering_everything(scope, receive, send):
+    await receive()
+    await send(START)
+    await send(END)
+
+
+async def only_starting(scope, receive, send):
+    if scope["type"] != "lifespan":
+        return await ok(scope, receive, send)
+    await send({"type": (await receive())["type"] + ".complete"})
+
+
+@pytest.mark.parametrize(
+    "inner", [with_lifespan, ok, ignoring_lifespan, answering_everything, only_starting]
+)
+async def test_the_log_is_complete_before_the_server_hears_of_the_shutdown(inner, tmp_path):
+    async with serving(app := AsynclogMiddleware(inner, tmp_path)):
+        assert await request(app) == [START, END]
+    assert totals(tmp_path) == {"seconds": 1, "2xx": 1}
+
+
+@pytest.mark.parametrize("answers", [[], [{"type": "lifespan.startup.failed", "message": "no"}]])
+async def test_the_apps_failure_to_start_reaches_the_server(answers, tmp_path):
+    async def failing(scope, receive, send):
+        await receive()
+        for answer in answers:
+            await send(answer)
+        raise LookupError
+
+    inbox, outbox, tasks = asyncio.Queue(), asyncio.Queue(), asyncio.all_tasks()
+    inbox.put_nowait({"type": "lifespan.startup"})
+    with pytest.raises(LookupError):
+        await AsynclogMiddleware(failing, tmp_path)({"type": "lifespan"}, inbox.get, outbox.put)
+    assert [outbox.get_nowait() for _ in range(outbox.qsize())] == answers
+    assert asyncio.all_tasks() == tasks
+
+
+def test_without_lifespan_events_a_run_lasts_as_long_as_its_loop(tmp_path):
+    app, left_running = AsynclogMiddleware(ok, tmp_path), []
+
+    async def serve():
+        await asyncio.gather(*(request(app) for _ in range(5)))
+        left_running.append(asyncio.create_task(request(app, send=lambda _: asyncio.Future())))
+        await asyncio.sleep(0)
+
+    asyncio.run(serve())
+    asyncio.run(serve())
+    assert totals(tmp_path) == {"seconds": 12, "2xx": 10, "disconnected": 2}
+    assert len(read_scalars(tmp_path)) == 2
+
+
+async def test_a_restart_with_the_same_host_and_pid_gets_a_new_run(tmp_path):
+    app = AsynclogMiddleware(ok, tmp_path)
+    for _ in range(3):
+        async with serving(app):
+            await request(app)
+    runs = read_scalars(tmp_path)
+    assert sorted(runs) == sorted(os.listdir(tmp_path)) and len(runs) == 3
+    assert all(f"-{os.getpid()}-" in name for name in runs)
+
+
+# Arguments, and failures of the logging.
+
+
+async def test_options_reach_the_aggregator_and_the_writer(tmp_path):
+    app = AsynclogMiddleware(ok, tmp_path, interval=0.01, max_file_bytes=200)
+    async with serving(app):
+        await request(app)
+        await eventually(lambda: len(list(tmp_path.glob("*/*"))) > 2, "the files to rotate")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "cause"),
+    [
+        ({"intervall": 1}, TypeError, "intervall"),
+        ({"interval": 0}, InvalidValueError, "interval is 0"),
+        ({"logdir": None}, InvalidValueError, "logdir is None"),
+        ({"logdir": ""}, InvalidValueError, "logdir is ''"),
+    ],
+)
+async def test_a_wrong_argument_stops_the_start_by_name(arguments, error, cause, tmp_path):
+    app = AsynclogMiddleware(ok, **{"logdir": tmp_path, **arguments})
+    inbox, outbox = asyncio.Queue(), asyncio.Queue()
+    inbox.put_nowait({"type": "lifespan.startup"})
+    with pytest.raises(error, match=cause):
+        await app({"type": "lifespan"}, inbox.get, outbox.put)
+    answer = outbox.get_nowait()
+    assert answer["type"] == "lifespan.startup.failed" and cause in answer["message"]
+
+
+@pytest.mark.parametrize("route", [lambda scope: scope["absent"], lambda _: 7, lambda _: ["a"]])
+async def test_a_failing_route_function_costs_only_the_routes_name(route, tmp_path, capsys):
+    async with serving(app := AsynclogMiddleware(ok, tmp_path, route=route)):
+        for _ in range(2):
+            assert await request(app) == [START, END]  # although warnings are errors here
+    assert counts(tmp_path)["routes/other/2xx"] == 2
+    assert capsys.readouterr().err.count("AsynclogWarning") == 1
+
+
+@pytest.mark.parametrize("warnings_are_errors", [False, True])
+async def test_an_unusable_directory_fails_nothing(warnings_are_errors, tmp_path, capsys):
+    (tmp_path / "file").touch()
+    app = AsynclogMiddleware(ok, tmp_path / "file", close_timeout=0.05)
+    with contextlib.nullcontext([]) if warnings_are_errors else pytest.warns() as caught:
+        async with serving(app):
+            said_at_start = capsys.readouterr().err + "".join(str(w.message) for w in caught)
+            assert await request(app) == [START, END]
+    assert "Not a directory" in said_at_start
+
+
+async def test_the_log_catches_up_once_a_full_disk_has_room(tmp_path, monkeypatch):
+    disk = FaultyDisk(monkeypatch)
+    disk.fail()
+    with pytest.warns(AsynclogWarning, match="No space") as caught:
+        async with serving(app := AsynclogMiddleware(ok, tmp_path, interval=0.01)):
+            assert await request(app) == [START, END]
+            await eventually(lambda: len(caught), "the warning")
+            assert await request(app) == [START, END]
+            disk.repair()
+    assert totals(tmp_path)["2xx"] == 2
+
+
+async def test_stalled_storage_does_not_hold_up_the_start(tmp_path, monkeypatch):
+    mkdir, resumed = Path.mkdir, threading.Event()
+    monkeypatch.setattr(_worker_run, "_CHECK_SECONDS", 0.01)
+    monkeypatch.setattr(Path, "mkdir", lambda path, **how: resumed.wait() and mkdir(path, **how))
+    try:
+        async with serving(app := AsynclogMiddleware(ok, tmp_path)):
+            assert await request(app) == [START, END]
+            assert not os.listdir(tmp_path)
+            resumed.set()
+    finally:
+        resumed.set()
+    assert totals(tmp_path)["2xx"] == 1
+
+
+def test_the_hints_resolve():
+    assert typing.get_type_hints(AsynclogMiddleware.__init__)["app"] == asgi.App
