@@ -4,8 +4,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 from asynclog._events.async_writer import AsyncEventWriter
-from asynclog._events.config import EventWriterConfig
-from asynclog._events.meta import EventMeta
+from asynclog._events.config import EventWriterConfig, EventWriterSettings
+from asynclog._events.meta import EventMeta, Step
 from asynclog._events.sync_writer import EventWriter, NoWaitWriter
 from asynclog._util.pickles import publish as _publish
 from asynclog._version import __version__
@@ -30,6 +30,7 @@ __all__ = [
     "EventMeta",
     "EventWriter",
     "EventWriterConfig",
+    "EventWriterSettings",
     "InvalidValueError",
     "LoggedAudio",
     "LoggedHistogram",
@@ -39,6 +40,7 @@ __all__ = [
     "QueueFullError",
     "ScalarLog",
     "ScalarSeries",
+    "Step",
     "SummaryWriter",
     "TruncatedDataError",
     "WriteError",

@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from asynclog._events.config import EventWriterConfig
+from asynclog._events.drafts import MakeDraft, of_array
+from asynclog._events.encoder import EventEncoder
 from asynclog._events.log import EventLog
 from asynclog._events.meta import MIN_STEP, Step, as_seconds, as_step, resolve
 from asynclog._events.naming import Naming
@@ -163,9 +165,15 @@ class FileWriter:
         self, kind: str, tag: Any, step: Any, walltime: Any, make_draft: Callable[[str], Draft]
     ) -> None:
         def write(events: EventWriter, tag: str, when: Step) -> None:
-            events._write_draft(tag, when, lambda: make_draft(tag))
+            events._write(EventEncoder.summary, when, lambda: make_draft(tag), tag)
 
         self.write(kind, tag, step, walltime, write)
+
+    def write_array(
+        self, kind: str, tag: Any, step: Any, walltime: Any, make_draft: MakeDraft, *inputs: Any
+    ) -> None:
+        """For a kind whose first input may be on a device."""
+        self.write_draft(kind, tag, step, walltime, lambda tag: of_array(make_draft, tag, *inputs))
 
     def write(self, kind: str, tag: Any, step: Any, walltime: Any, write: Write) -> None:
         """`tag` is None for the kinds that have none."""

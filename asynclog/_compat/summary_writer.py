@@ -9,30 +9,42 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from asynclog._compat import arguments
 from asynclog._compat.file_writer import FileWriter
 from asynclog._events.config import EventWriterConfig
+from asynclog._events.encoder import EventEncoder
 from asynclog._events.meta import Step
 from asynclog._events.naming import Naming
 from asynclog._events.sync_writer import EventWriter
 from asynclog._io import urls
 from asynclog._io.urls import Location
-from asynclog._summaries import binned_histogram, hparams, montage, pr_curve, scalar_forms, video
+from asynclog._summaries import (
+    audio,
+    binned_histogram,
+    hparams,
+    montage,
+    pr_curve,
+    scalar_forms,
+    video,
+)
 from asynclog._summaries.draft import Draft, check_tag, invalid, show
 from asynclog._summaries.inputs import pixels
 from asynclog._summaries.inputs.arrays import as_real_array
+from asynclog._util.typing import Self
 from asynclog._util.warn import warn
 from asynclog.errors import AsynclogWarning, QueueFullError, WriteError
 
-if TYPE_CHECKING:
-    from typing_extensions import Self
+
+class _Config(EventWriterConfig):
+    _is_users = False
+
 
 # A log that cannot be stored must not end the training.
-_CONFIG = EventWriterConfig(auto_flush=False, on_error="warn")
+_CONFIG = _Config(auto_flush=False, on_error="warn")
 
 
 def _taking_onnx_model_file(method: Callable[..., None]) -> Callable[..., None]:
@@ -141,9 +153,8 @@ class SummaryWriter:
             if not (as_tensor or name or description):
                 return events.write_scalar(tag, step, number)
             dtype = ("float64" if as_double else "float32") if as_tensor else None
-            return events._write_draft(
-                tag, step, lambda: scalar_forms.draft(tag, number, dtype, name, description)
-            )
+            inputs = number, dtype, name, description
+            return events._write(EventEncoder.array, scalar_forms.draft, tag, step, *inputs)
 
         return run.write("scalar", tag, global_step, walltime, write)
 
@@ -328,12 +339,14 @@ class SummaryWriter:
     ) -> None:
         """Write a batch of clips, side by side, as an animated GIF."""
 
-        def make_draft(tag: str) -> Draft:
-            clips = as_real_array(tag, vid_tensor)
+        def make_draft(tag: str, clips: Any, fps: Any) -> Draft:
+            clips = as_real_array(tag, clips)
             clips = pixels.arrange(tag, clips, dataformats, "NTHWC", "dataformats=")
             return video.grid_draft(tag, clips, fps, arguments.value_range(clips))
 
-        self.file_writer.write_draft("video", tag, global_step, walltime, make_draft)
+        self.file_writer.write_array(
+            "video", tag, global_step, walltime, make_draft, vid_tensor, fps
+        )
 
     def add_audio(
         self,
@@ -345,15 +358,15 @@ class SummaryWriter:
     ) -> None:
         """Write sound: floats from -1 to 1, or integer PCM."""
 
-        def write(events: EventWriter, tag: str, step: Step) -> None:
-            samples = arguments.samples(tag, snd_tensor)
-            rate: Any = np.rint(as_real_array(tag, sample_rate))
+        def make_draft(tag: str, sound: Any, sample_rate: Any) -> Draft:
+            samples = arguments.samples(tag, sound)
+            rate = np.rint(as_real_array(tag, sample_rate))
             is_square = samples.shape == samples.shape[::-1]  # tensorboardX has the frames first
-            events.write_audio(
-                tag, step, samples, sample_rate=rate, layout="NC" if is_square else None
-            )
+            return audio.draft(tag, samples, rate, "NC" if is_square else None)
 
-        self.file_writer.write("audio", tag, global_step, walltime, write)
+        self.file_writer.write_array(
+            "audio", tag, global_step, walltime, make_draft, snd_tensor, sample_rate
+        )
 
     def __add_grid(
         self,
@@ -364,10 +377,10 @@ class SummaryWriter:
         dataformats: str,
         keyword: str = "dataformats=",
     ) -> None:
-        def make_draft(tag: str) -> Draft:
+        def make_draft(tag: str, images: Any) -> Draft:
             return montage.grid_draft(tag, *arguments.pictures(tag, images, dataformats, keyword))
 
-        self.file_writer.write_draft("image", tag, step, walltime, make_draft)
+        self.file_writer.write_array("image", tag, step, walltime, make_draft, images)
 
     def add_tensor(
         self, tag: str, tensor: Any, global_step: Any = None, walltime: float | None = None
@@ -391,12 +404,8 @@ class SummaryWriter:
         max_bins: int | None = None,
     ) -> None:
         """Write a distribution. `bins` is "tensorflow", or what `numpy.histogram` takes."""
-        self.file_writer.write_draft(
-            "histogram",
-            tag,
-            global_step,
-            walltime,
-            lambda tag: binned_histogram.draft(tag, values, bins, max_bins),
+        self.file_writer.write_array(
+            "histogram", tag, global_step, walltime, binned_histogram.draft, values, bins, max_bins
         )
 
     def add_histogram_raw(

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import numbers
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from asynclog._events.meta import as_step
 from asynclog._writer.config import WriterConfig, WriterSettings
@@ -18,21 +19,30 @@ URL_SETTINGS = ("upload_interval", "max_spool_bytes", "spool_dir", "storage_opti
 class EventWriterConfig(WriterConfig):
     """How an event writer behaves. Every constructor also takes these fields as keywords.
 
-    auto_flush: a write returns once the operating system has its record.
-    flush_interval: the longest that a buffered record waits, in seconds.
-    fsync_interval: `fsync` in the background at most this long after a write, in seconds.
-    max_pending_bytes: the bound on all that is queued. One larger record passes alone.
-    on_full: whether a write that finds the queue full waits, or is dropped and counted.
-    on_error: whether a storage failure raises or warns.
-    close_timeout: the longest that closing waits on storage that makes no progress, in seconds.
-    max_file_bytes: start a new file past this size.
-    purge_step: when resuming, hide the earlier points from this step on.
-    enabled: False makes every call do nothing.
-    upload_interval: for a URL, the longest that a record waits for its upload, in seconds.
-    max_spool_bytes: for a URL, the bound on what waits on the local disk.
-    spool_dir: for a URL, where it waits; by default `~/.cache/asynclog/spool`.
-    storage_options: for a URL, passed to fsspec.
-    inline: with `auto_flush`, the caller writes small records itself, so a slow disk can stall it.
+    Args:
+        auto_flush: A write returns once the operating system has its event.
+        flush_interval: The longest that a buffered event waits, in seconds.
+        fsync_interval: `fsync` in the background at most this many seconds after a write.
+        max_pending_bytes: The bound on all that is queued. One larger event passes alone.
+        on_full: Whether a write that finds the queue full waits, or is dropped and counted.
+        on_error: Whether a storage failure raises or warns.
+        close_timeout: The most seconds that closing waits on storage that makes no progress.
+        max_file_bytes: Start a new file past this size.
+        purge_step: When resuming, hide the earlier points from this step on.
+        enabled: False makes every call do nothing.
+        upload_interval: For a URL, the longest that an event waits for its upload, in seconds.
+        max_spool_bytes: For a URL, the bound on what waits on the local disk.
+        spool_dir: For a URL, where that waits; by default `~/.cache/asynclog/spool`.
+        storage_options: For a URL, passed to fsspec.
+        inline: With `auto_flush`, the caller writes small events itself. That is quicker, but a
+            slow disk can stall the caller.
+        out_of_order: A step below a tag's last erases the later points in TensorBoard. "warn"
+            says so; "insert" gives the step its place in the curve.
+        max_files: With `max_file_bytes`, keep only this many of the writer's newest files. For a
+            local directory only.
+
+    Raises:
+        InvalidValueError: A value is not one of its choices, or not above 0.
     """
 
     max_file_bytes: int | None = None
@@ -46,6 +56,8 @@ class EventWriterConfig(WriterConfig):
         default=None, repr=False, hash=False
     )
     inline: bool = False
+    out_of_order: Literal["warn", "insert"] = "warn"
+    max_files: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,6 +66,11 @@ class EventWriterConfig(WriterConfig):
         self._expect_positive("max_spool_bytes", "bytes")
         if self.max_file_bytes is not None:
             self._expect_positive("max_file_bytes", "bytes")
+        self._expect_one_of("out_of_order", "warn", "insert")
+        if self.max_files is not None:
+            count: object = self.max_files
+            if isinstance(count, bool) or not isinstance(count, numbers.Integral) or int(count) < 1:
+                raise InvalidValueError(f"max_files is {count!r}; use a whole number from 1")
         if self.purge_step is not None:
             as_step(self.purge_step, "purge_step")
         if not isinstance(self.spool_dir, str | os.PathLike | None):
@@ -63,7 +80,7 @@ class EventWriterConfig(WriterConfig):
 
 
 class EventWriterSettings(WriterSettings, total=False):
-    """`EventWriterConfig` as keyword arguments."""
+    """The fields of `EventWriterConfig` as keywords, for a wrapper's `**settings: Unpack[...]`."""
 
     max_file_bytes: int | None
     purge_step: int | None
@@ -72,6 +89,8 @@ class EventWriterSettings(WriterSettings, total=False):
     max_spool_bytes: int
     spool_dir: str | os.PathLike[str] | None
     storage_options: Mapping[str, Any] | None
+    out_of_order: Literal["warn", "insert"]
+    max_files: int | None
 
 
 def refuse_settings(config: EventWriterConfig, constructor: str, *names: str) -> None:

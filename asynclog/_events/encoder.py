@@ -3,22 +3,36 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from time import time
-from typing import Any, cast
+from typing import Any
 
+from asynclog._events import drafts
+from asynclog._events.arguments import Gathered
+from asynclog._events.deferred import DeferredEvent
+from asynclog._events.drafts import MakeDraft
 from asynclog._events.meta import resolve
 from asynclog._events.tags import MAX_REMEMBERED, TagState, TagTable
 from asynclog._formats import wire
 from asynclog._formats.codec import check_payload_size
 from asynclog._formats.tfrecord import TFRECORD
-from asynclog._summaries import audio, histogram, hparams, image, scalar
-from asynclog._summaries.draft import Draft, Note, SaveFiles, check_tag, explain, invalid, show
+from asynclog._summaries import (
+    audio,
+    embedding,
+    graph,
+    histogram,
+    hparams,
+    image,
+    layout,
+    scalar,
+    text,
+)
+from asynclog._summaries.draft import Draft, Note, check_tag, explain, invalid, show
+from asynclog._summaries.inputs import devices
 from asynclog._summaries.inputs.messages import as_message
 from asynclog._summaries.scalar import PLAIN_NUMBERS, Template
-from asynclog._writer.records import DeferredRecord, Parts, Record, WriteSideFiles
-from asynclog._writer.side_files import Folder, SideFiles
-from asynclog._writer.sink import Sink
+from asynclog._writer.records import Record
 from asynclog.errors import AsynclogError, InvalidValueError
 from asynclog.proto import Event, SessionLog
 
@@ -32,20 +46,35 @@ _LEGACY_KINDS = {
 
 
 class EventEncoder:
-    def __init__(self, note: Note, *, has_folder: bool) -> None:
+    """Owns a writer's table of tags, and the byte templates of its scalars.
+
+    `on_run_setting(kind, payload)` is told of hparams and layouts, on the worker.
+    """
+
+    def __init__(
+        self,
+        note: Note,
+        *,
+        has_folder: bool,
+        tags: TagTable | None = None,
+        on_run_setting: Callable[[str, bytes], None] = lambda *_: None,
+    ) -> None:
         self._note = note
         self._has_folder = has_folder
-        self.tags = TagTable(note)
+        self._on_run_setting = on_run_setting
+        self.tags = tags or TagTable(note)
+        self.has_hparams = False
         self._single: dict[str, tuple[TagState, scalar.SingleTemplate]] = {}
         self._several: dict[tuple[str, ...], tuple[list[TagState], Template]] = {}
         self._templated_tags = 0
         self._first_hparams: object = None
 
-    def scalar(self, tag: Any, step: Any, value: Any) -> bytes:
+    def scalar(self, tag: Any, step: Any, value: Any) -> Record:
+        """The record needs no snapshot."""
         # The usual call, with a known tag, a rising step and a plain number, ends in this block.
         try:
             state, template = self._single[tag]
-            if type(step) is int and state.last_step <= step and type(value) in PLAIN_NUMBERS:
+            if type(step) is int and state.last_step < step and type(value) in PLAIN_NUMBERS:
                 payload = template.event(time(), step, value)
                 state.last_step = step
                 return payload
@@ -54,6 +83,8 @@ class EventEncoder:
         with reading_input(tag):
             tag = check_tag(tag)
             step, wall_time = _resolve_for(tag, step)
+            if devices.would_wait(value):
+                return self._scalars_on_device(wall_time, step, {tag: value}, [tag])
             number = scalar.as_float32(self._note, tag, value)
         if (known := self._single.get(tag)) is None:
             known = self.tags.claim((tag,), scalar.KIND)[0], scalar.SingleTemplate(tag)
@@ -63,7 +94,7 @@ class EventEncoder:
         self.tags.advance((state,), step)
         return template.event(wall_time, step, number)
 
-    def scalars(self, step: Any, mapping: Any, prefix: Any) -> bytes | None:
+    def scalars(self, step: Any, mapping: Any, prefix: Any) -> Record | None:
         is_flat = type(mapping) is dict and prefix == "" and _all_plain(mapping)
         if not (is_flat and (known := self._several.get(tuple(mapping)))):
             mapping = scalar.flatten(mapping, prefix)
@@ -73,6 +104,8 @@ class EventEncoder:
         if not numbers:
             return None
         if known is None or not (is_flat or _all_plain(mapping)):
+            if pending := [tag for tag, value in mapping.items() if devices.would_wait(value)]:
+                return self._scalars_on_device(wall_time, step, mapping, pending)
             numbers = self._convert(mapping)
         states, template = known or self._learn(tuple(map(check_tag, mapping)))
         try:
@@ -82,16 +115,60 @@ class EventEncoder:
         self.tags.advance(states, step)
         return wire.event_head(wall_time, step) + body
 
-    def summary(self, step: Any, make_draft: Callable[[], Draft], tag: object) -> DeferredRecord:
+    def metrics(self, step: Any, taken: Gathered, prefix: Any) -> DeferredEvent | None:
+        step, wall_time = resolve(step)
+        scalar.flatten({}, prefix)  # which checks the prefix
+        numbers, histograms, tables = taken._contents(prefix)
+        others = [histogram.draft(tag, message) for tag, message in histograms.items()]
+        others += [text.table_draft(tag, rows, None) for tag, rows in tables.items()]
+        for draft in others:
+            self.tags.check(draft.tags[0], draft.kind)
+        states, body = [], b""
+        if numbers:
+            known = self._several.get(tuple(numbers)) or self._learn(tuple(map(check_tag, numbers)))
+            states, body = [*known[0]], known[1].fill(self._convert(numbers))
+        for draft in others:
+            states += self.tags.claim(draft.tags, draft.kind)
+        if not states:
+            return None
+        self.tags.advance(states, step)
+        tags = tuple(state.tag for state in states)
+        return DeferredEvent(wall_time, step, drafts.joined(body, others, tags), self._note)
+
+    def histograms(self, step: Any, mapping: Any, prefix: Any) -> Iterator[DeferredEvent]:
+        """Checks all before it gives the first."""
+        with reading_input():
+            step, wall_time = resolve(step)
+            arrays = scalar.flatten(_as_mapping(mapping), prefix)
+            checked = [drafts.of_array(histogram.draft, *item) for item in arrays.items()]
+        for tag in arrays:
+            self.tags.check(tag, histogram.KIND)
+        for draft in checked:
+            yield self._deferred(wall_time, step, draft)
+
+    def array(self, make_draft: MakeDraft, tag: str, step: Any, *inputs: Any) -> DeferredEvent:
+        """For a kind whose first input may be on a device."""
+        return self.summary(step, lambda: drafts.of_array(make_draft, tag, *inputs), tag)
+
+    def drafted(self, make_draft: MakeDraft, tag: str, step: Any, *inputs: Any) -> DeferredEvent:
+        return self.summary(step, lambda: make_draft(tag, *inputs), tag)
+
+    def summary(self, step: Any, make_draft: Callable[[], Draft], tag: object) -> DeferredEvent:
         with reading_input(tag):
             step, wall_time = _resolve_for(tag, step)
             draft = make_draft()
-        if draft.saves_files and not self._has_folder:
-            raise InvalidValueError(f"{draft.kind} are files in a run's folder; a stream has none")
-        self.tags.advance(self.tags.claim(draft.tags, draft.kind), step)
-        return _DeferredEvent(wire.event_head(wall_time, step), draft, draft.cost(), self._note)
+        return self._deferred(wall_time, step, draft)
 
-    def hparams(self, config: Any) -> DeferredRecord:
+    def embedding(self, tag: str, step: Any, *inputs: Any) -> DeferredEvent:
+        return self.summary(step, lambda: embedding.draft(tag, resolve(step)[0], *inputs), tag)
+
+    def layout(self, charts: Any) -> DeferredEvent:
+        return self.summary(0, lambda: layout.draft(charts), layout.TAG)
+
+    def graph(self, graph_def: Any) -> DeferredEvent:
+        return self.summary(0, lambda: graph.draft(graph_def), graph.TAG)
+
+    def hparams(self, config: Any) -> DeferredEvent:
         values = hparams.flatten(config)
         self._first_hparams = self._first_hparams or values
         if values and values != self._first_hparams:
@@ -99,7 +176,7 @@ class EventEncoder:
             self._note(hparams.TAG, "repeated", problem)
         return self.summary(0, lambda: hparams.draft(values), hparams.TAG)
 
-    def event(self, message: Any) -> bytes:
+    def event(self, message: Any) -> Record:
         event = as_message(Event, message)
         if not math.isfinite(event.wall_time):
             raise InvalidValueError(f"the event's wall_time is {event.wall_time}; use seconds")
@@ -117,16 +194,44 @@ class EventEncoder:
             self.tags.advance(self.tags.claim((tag,), kind), event.step)
         if event.session_log.status == SessionLog.START:
             self.tags.restart()
+        for tag, kind in ((hparams.TAG, hparams.KIND), (layout.TAG, layout.KIND)):
+            if tag in kinds and event.HasField("summary"):  # the worker has to see these
+                body = wire.summary(event.summary.SerializeToString())
+                draft = Draft(kind, (), lambda _, body: body, (body,))
+                return self._deferred(event.wall_time, event.step, draft)
         return payload
 
     def retract(self, record: Record) -> None:
         """The record was not accepted, so sending its step again is no step back."""
-        if isinstance(record, _DeferredEvent):
+        if isinstance(record, DeferredEvent):
+            record.was_refused = True
             self.tags.forget_steps(record.draft.tags)
         elif isinstance(record, bytes):
             self.tags.forget_steps(value.tag for value in Event.FromString(record).summary.value)
 
-    def _convert(self, mapping: dict[str, Any]) -> list[float]:
+    def _deferred(self, wall_time: float, step: int, draft: Draft) -> DeferredEvent:
+        if draft.saves_files and not self._has_folder:
+            raise InvalidValueError(f"{draft.kind} are files in a run's folder; a stream has none")
+        self.tags.advance(self.tags.claim(draft.tags, draft.kind), step)
+        record = DeferredEvent(wall_time, step, draft, self._note)
+        if draft.kind in (hparams.KIND, layout.KIND):
+            self.has_hparams |= draft.kind == hparams.KIND
+            record.on_encoded = partial(self._on_run_setting, draft.kind)
+        return record
+
+    def _scalars_on_device(
+        self, wall_time: float, step: int, mapping: dict[str, Any], pending: list[str]
+    ) -> DeferredEvent:
+        values = {tag: mapping[tag] for tag in pending}
+        checked = mapping | {tag: devices.stand_in(value) for tag, value in values.items()}
+        numbers = dict(zip(mapping, self._convert(checked), strict=True))
+        _, template = self._several.get(tuple(mapping)) or self._learn(
+            tuple(map(check_tag, mapping))
+        )
+        draft = drafts.of_scalars(template, numbers | values, pending)
+        return self._deferred(wall_time, step, draft).snapshot()
+
+    def _convert(self, mapping: Mapping[str, Any]) -> list[float]:
         return [scalar.as_float32(self._note, tag, value) for tag, value in mapping.items()]
 
     def _learn(self, tags: tuple[str, ...]) -> tuple[list[TagState], Template]:
@@ -159,6 +264,23 @@ class reading_input:
             raise InvalidValueError(subject + explain(error)) from error
 
 
+def _as_mapping(named: Any) -> Mapping[Any, Any]:
+    if isinstance(named, Mapping):
+        return named
+    mapping = {}
+    pairs = named if isinstance(named, Iterable) and not hasattr(named, "shape") else [None]
+    for pair in pairs:
+        if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], str)):
+            raise InvalidValueError(
+                "expected a mapping or pairs of tags and arrays, such as named_parameters() "
+                f"gives, not {show(named if pair is None else pair)}"
+            )
+        if pair[0] in mapping:
+            raise invalid(pair[0], "two pairs have this tag")
+        mapping[pair[0]] = pair[1]
+    return mapping
+
+
 def _all_plain(mapping: dict[str, Any]) -> bool:
     return PLAIN_NUMBERS.issuperset(map(type, mapping.values()))
 
@@ -168,60 +290,3 @@ def _resolve_for(tag: Any, step: Any) -> tuple[int, float]:
         return resolve(step)
     except InvalidValueError as error:
         raise invalid(check_tag(tag), str(error)) from None
-
-
-class _DeferredEvent(DeferredRecord):
-    def __init__(self, head: bytes, draft: Draft, cost: int, note: Note) -> None:
-        self._head = head
-        self.draft = draft
-        self._cost = cost
-        self._note = note
-        self._tag = draft.tags[0] if draft.tags else draft.label or draft.kind
-
-    def __len__(self) -> int:
-        return self._cost
-
-    def describe(self) -> str:
-        return f"tag {show(self._tag)}: an event"
-
-    def snapshot(self) -> DeferredRecord:
-        return _DeferredEvent(self._head, self.draft.snapshot(), self._cost, self._note)
-
-    def encode(self) -> Parts | WriteSideFiles | None:
-        try:
-            body = self.draft.encode(self._note, *self.draft.inputs)
-            if callable(body):
-                return _SavingFiles(body, self._head, self._tag, self._note)
-            if body is not None:
-                check_payload_size(TFRECORD, len(self._head) + sum(map(len, body)))
-                return [self._head, *body]
-        except BaseException as error:
-            _note_unencodable(self._note, self._tag, error)
-        return None
-
-
-class _SavingFiles:
-    """An encoded event that is files beside the log, such as an embedding."""
-
-    def __init__(self, save: SaveFiles, head: bytes, tag: str, note: Note) -> None:
-        self._save, self._head, self._tag, self._note = save, head, tag, note
-        self._files: SideFiles | None = None
-
-    def __call__(self, sink: Sink) -> Parts | None:
-        self._files = self._files or SideFiles(self._save, cast(Folder, sink))
-        try:
-            failure = self._files.store()
-        except OSError:
-            raise
-        except Exception as error:  # a retry would fail again, and hold up all that follows
-            _note_unencodable(self._note, self._tag, error)
-            return None
-        if failure is None:
-            return [self._head]  # TensorBoard only looks in folders that have an event file
-        sink.status.errors.add()
-        self._note(self._tag, "files", f"its files cannot be stored and were dropped: {failure}")
-        return None
-
-
-def _note_unencodable(note: Note, tag: str, error: BaseException) -> None:
-    note(tag, "encoding", f"an event could not be encoded and was dropped: {error!r}")

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import time
+from collections import deque
 from functools import partial
 from pathlib import Path
 
 from asynclog._events.config import EventWriterConfig
-from asynclog._events.naming import Naming, child_run, other_writer
+from asynclog._events.naming import Naming, other_writer
+from asynclog._events.run_settings import RunSettings
 from asynclog._formats.tfrecord import TFRECORD
 from asynclog._io import urls
 from asynclog._writer.family import WriterFamily
@@ -17,38 +19,63 @@ from asynclog._writer.folder import FileSeries, FolderSink
 from asynclog._writer.sink import Sink, Status
 from asynclog.proto import Event, SessionLog, SourceMetadata
 
+# Tells readers that steps go back on purpose.
+_INSERTING_WRITER = "asynclog (out_of_order=insert)"
 
-def preamble(purge_step: int | None) -> bytes:
+
+def preamble(config: EventWriterConfig, *, is_first: bool = True) -> bytes:
     """The records that an event file starts with."""
-    now = time.time()
-    source = SourceMetadata(writer="asynclog")
-    events = [Event(wall_time=now, file_version="brain.Event:2", source_metadata=source)]
-    if purge_step is not None:
-        # Twice, because TensorBoard's Python loader ignores the first marker of a run.
+    now, inserts = time.time(), config.out_of_order == "insert"
+
+    def version(number: int) -> Event:
+        source = SourceMetadata(writer=_INSERTING_WRITER if inserts else "asynclog")
+        return Event(wall_time=now, file_version=f"brain.Event:{number}", source_metadata=source)
+
+    # TensorBoard's Python loader heeds a purge marker only in version 2, and a late step only in 1.
+    events = []
+    if is_first and config.purge_step is not None:  # in a later file it would purge our own points
         start = SessionLog(status=SessionLog.START)
-        events += 2 * [Event(wall_time=now, step=int(purge_step), session_log=start)]
+        marker = Event(wall_time=now, step=int(config.purge_step), session_log=start)
+        events = [version(2), marker, marker]  # twice, as that loader ignores a run's first
+    if inserts or not events:
+        events.append(version(1 if inserts else 2))
     return TFRECORD.encode_many([event.SerializeToString() for event in events])
 
 
 class EventFiles(FileSeries):
-    """One writer's files in a run. Owns the name of the latest, after which the next one sorts."""
+    """One writer's files in a run. Owns their paths: the next name sorts after the latest."""
 
-    def __init__(self, naming: Naming, config: EventWriterConfig, fixed_name: str = "") -> None:
+    def __init__(
+        self, naming: Naming, config: EventWriterConfig, settings: RunSettings, fixed_name: str = ""
+    ) -> None:
         self.fixed_name = fixed_name
         self._naming = naming
         self._config = config
+        self._settings = settings
         self._made_at = time.time()
-        self._latest: str | None = None
+        self._paths: deque[Path] = deque(maxlen=None if config.max_files else 1)
 
     def preamble(self, *, is_first: bool) -> bytes:
-        # In a later file, the marker would purge this writer's own points.
-        return preamble(self._config.purge_step if is_first else None)
+        is_repeating = self._config.max_files and not is_first
+        repeated = list(self._settings.payloads.values()) if is_repeating else []
+        return preamble(self._config, is_first=is_first) + TFRECORD.encode_many(repeated)
+
+    def delete_old_files(self, status: Status) -> list[Path]:
+        old = [
+            self._paths.popleft() for _ in range(len(self._paths) - (self._config.max_files or 1))
+        ]
+        for path in old:
+            try:
+                path.unlink(missing_ok=True)
+            except OSError as error:
+                status.warnings.add("max_files", f"max_files cannot be kept: {error}")
+        return old
 
     def create(self, directory: Path, status: Status) -> AppendFile:
         if self.fixed_name:
             return AppendFile(directory / self.fixed_name, "a", status)
         # Listing for every file would make a long run's cost quadratic.
-        earlier = [self._latest] if self._latest else os.listdir(directory)
+        earlier = [self._paths[-1].name] if self._paths else os.listdir(directory)
         if process := other_writer(earlier, since=self._made_at):
             status.warnings.add(
                 "shared",
@@ -62,22 +89,23 @@ class EventFiles(FileSeries):
             except FileExistsError:  # another writer was quicker
                 earlier = [name]
             else:
-                self._latest = name
+                self._paths.append(file.path)
                 return file
 
 
 def run_sink(
-    location: str, naming: Naming, config: EventWriterConfig, family: WriterFamily
+    location: str,
+    naming: Naming,
+    config: EventWriterConfig,
+    family: WriterFamily,
+    settings: RunSettings,
 ) -> Sink:
     """The sink for a run at an absolute path or a URL."""
 
-    def make_for_child() -> Sink:
-        return run_sink(child_run(location), naming, config, family)
+    make_folder = partial(FolderSink, series=EventFiles(naming, config, settings), family=family)
+    if urls.is_url(location):
+        from asynclog._remote.spool_sink import SpoolSink
 
-    make_folder = partial(FolderSink, series=EventFiles(naming, config), family=family)
-    if not urls.is_url(location):
-        return make_folder(Path(location), config.max_file_bytes, make_for_child=make_for_child)
-    from asynclog._remote.spool_sink import SpoolSink
-
-    worker = family.upload_worker()
-    return SpoolSink(location, config, worker, naming.next_name, make_folder, make_for_child)
+        worker = family.upload_worker()
+        return SpoolSink(location, config, worker, naming.next_name, make_folder)
+    return make_folder(Path(location), config.max_file_bytes)

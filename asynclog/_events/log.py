@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import weakref
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from asynclog._events.arguments import Gathered
 from asynclog._events.config import URL_SETTINGS, EventWriterConfig, refuse_settings
-from asynclog._events.encoder import EventEncoder
+from asynclog._events.deferred import DeferredEvent
+from asynclog._events.earlier import EarlierFiles
+from asynclog._events.encoder import EventEncoder, reading_input
 from asynclog._events.files import EventFiles, preamble, run_sink
+from asynclog._events.late_steps import InsertingSink
+from asynclog._events.meta import Step
 from asynclog._events.naming import Naming, child_run, claim_run
+from asynclog._events.run_settings import RunSettings, warn_if_hparams_changed
+from asynclog._events.tags import TagTable
 from asynclog._io import urls
 from asynclog._io.urls import Location
-from asynclog._summaries.draft import Note, show
-from asynclog._util.pending_warnings import PendingWarnings
+from asynclog._summaries import hparams
+from asynclog._summaries.draft import show
 from asynclog._writer.family import WriterFamily
 from asynclog._writer.folder import FolderSink
 from asynclog._writer.handle import Handle
 from asynclog._writer.records import Record
 from asynclog._writer.sink import NoSink, Sink
 from asynclog._writer.streams import StreamSink
-from asynclog.errors import InvalidValueError
+from asynclog.errors import InvalidValueError, WriterClosedError
 
+_DIRECTORY_SETTINGS = ("max_files", "max_file_bytes", *URL_SETTINGS)
 _PLAIN_URL = re.compile(r"[^:/]+://[^?:]+/[^?:]*")  # no query and no chain, which follow the path
 
 # A pickle finds its log again by this token, so that one process writes one file.
@@ -36,17 +46,67 @@ _MAX_RECEIVED = 16
 
 
 class EventLog(Handle):
-    """Adds events to a handle. Owns their encoder, and where this process's events go."""
+    """Adds events to a handle. Owns their encoder, and where this process's events go.
 
-    def __init__(self, sink: Sink, config: EventWriterConfig, family: WriterFamily) -> None:
-        super().__init__(sink if config.enabled else NoSink(), config, family.worker)
+    It is given either a `sink`, or a `run`: a directory and how its files are named. With
+    `is_in_child`, it writes to this process's sub-run of that directory.
+    """
+
+    def __init__(
+        self,
+        config: EventWriterConfig,
+        family: WriterFamily,
+        *,
+        sink: Sink | None = None,
+        run: tuple[str, Naming] | None = None,
+        is_in_child: bool = False,
+    ) -> None:
         self.config = config
         self.enabled = config.enabled
         self.family = family
-        self.encoder = EventEncoder(_noter(self.warnings), has_folder=hasattr(sink, "write_files"))
-        self.is_in_child = False  # whether it writes to a sub-run of the directory below
-        self._run: tuple[str, Naming] | None = None  # the directory, if it was given one
+        self.is_in_child = is_in_child
+        self._run = run
         self._token = os.urandom(16).hex()
+        self._has_folder = sink is None or sink.folder is not None
+        super().__init__(self._make_sink(sink), config, family.worker)
+        self.encoder = self._make_encoder()
+
+    @property
+    def has_hparams(self) -> bool:
+        return self.encoder.has_hparams
+
+    def _make_sink(self, sink: Sink | None) -> Sink:
+        self._settings = RunSettings()
+        self._earlier: Callable[[], EarlierFiles] | None = None
+        if sink is None:
+            assert self._run is not None
+            location, naming = self._run
+            self._location = child_run(location) if self.is_in_child else location
+            self._earlier = partial(EarlierFiles, self._location, self.config.storage_options)
+            sink = run_sink(self._location, naming, self.config, self.family, self._settings)
+        if self.config.out_of_order == "insert":
+            sink = InsertingSink(sink, self.config.purge_step, self._earlier)
+        return sink if self.enabled else NoSink()
+
+    def _make_encoder(self) -> EventEncoder:
+        # Queued records hold these. If they held the log, a forgotten writer would not close.
+        warnings, settings, earlier = self.warnings, self._settings, self._earlier
+        is_remote = earlier is not None and urls.is_url(self._location)
+
+        def note(tag: str, cause: str, message: str) -> None:
+            warnings.add((tag, cause), f"tag {show(tag)}: {message}")
+
+        def on_run_setting(kind: str, payload: bytes) -> None:
+            if kind == hparams.KIND and kind not in settings.payloads and earlier is not None:
+                warn_if_hparams_changed(payload, earlier, note, is_remote=is_remote)
+            settings.keep(kind, payload)
+
+        tags = TagTable(
+            note, checks_order=self.config.out_of_order == "warn", advises=self.config._is_users
+        )
+        return EventEncoder(
+            note, has_folder=self._has_folder, tags=tags, on_run_setting=on_run_setting
+        )
 
     @classmethod
     def in_directory(
@@ -61,11 +121,14 @@ class EventLog(Handle):
         """With a `family`, this is a further run or file of a writer that exists."""
         _check_location(logdir, "the log directory")
         location = urls.as_url(logdir) if urls.is_url(logdir) else str(_absolute(logdir))
+        if urls.is_url(location):
+            refuse_settings(config, "a URL; use the store's own expiry rules", "max_files")
+        if config.max_files is not None and config.max_file_bytes is None:
+            raise InvalidValueError("max_files needs max_file_bytes, or there is only one file")
         is_in_child = is_in_child or (family is None and not claim_run(location))
-        target, family = child_run(location) if is_in_child else location, family or WriterFamily()
-        log = cls(run_sink(target, naming, config, family), config, family)
-        log._run, log.is_in_child = (location, naming), is_in_child
-        return log
+        return cls(
+            config, family or WriterFamily(), run=(location, naming), is_in_child=is_in_child
+        )
 
     @classmethod
     def from_prefix(cls, prefix: Location, suffix: str, config: EventWriterConfig) -> EventLog:
@@ -80,13 +143,13 @@ class EventLog(Handle):
 
     @classmethod
     def at_path(cls, path: Location, config: EventWriterConfig) -> EventLog:
-        refuse_settings(config, "create, which writes one file", "max_file_bytes", *URL_SETTINGS)
+        refuse_settings(config, "create, which writes one file", *_DIRECTORY_SETTINGS)
         _check_location(path, "the path")
         if urls.is_url(path):
             raise InvalidValueError("create writes one local file; pass a URL as the log directory")
         file, family = _absolute(path), WriterFamily()
-        series = EventFiles(Naming(), config, fixed_name=file.name)
-        return cls(FolderSink(file.parent, None, series=series, family=family), config, family)
+        series = EventFiles(Naming(), config, RunSettings(), fixed_name=file.name)
+        return cls(config, family, sink=FolderSink(file.parent, None, series=series, family=family))
 
     @classmethod
     def on_stream(
@@ -95,18 +158,41 @@ class EventLog(Handle):
         kind: type[StreamSink],
         config: EventWriterConfig,
     ) -> EventLog:
-        refuse_settings(config, "from_writer", "max_file_bytes", "fsync_interval", *URL_SETTINGS)
-        sink = kind(stream, partial(preamble, config.purge_step))
+        refuse_settings(config, "from_writer", "fsync_interval", *_DIRECTORY_SETTINGS)
+        sink = kind(stream, partial(preamble, config))
         sink.noun = "event"
-        return cls(sink, config, WriterFamily())
+        return cls(config, WriterFamily(), sink=sink)
 
     def on_refusal(self, record: Record) -> None:
         self.encoder.retract(record)
 
+    @contextlib.contextmanager
+    def taking(self, step: Step, metrics: Gathered, prefix: str) -> Iterator[DeferredEvent | None]:
+        """What `metrics` has gathered, as a record. It goes back unless the record is accepted."""
+        if not hasattr(metrics, "_take"):
+            raise InvalidValueError(
+                f"expected a Metrics, got {show(metrics)}; write_scalars takes a mapping"
+            )
+        self.check_open()
+        taken, record = metrics._take(), None
+        try:
+            with reading_input():
+                record = self.encoder.metrics(step, taken, prefix)
+            yield record
+        except WriterClosedError:
+            record = None
+            raise
+        finally:
+            if record is None or record.was_refused:
+                metrics._put_back(taken)
+
+    def sink_for_child(self) -> Sink | None:
+        self.is_in_child = True
+        return None if self._run is None else self._make_sink(None)
+
     def reset_in_child(self) -> None:
         super().reset_in_child()
-        parents_tags, self.is_in_child = self.encoder.tags, True
-        self.encoder = EventEncoder(_noter(self.warnings), has_folder=self._run is not None)
+        parents_tags, self.encoder = self.encoder.tags, self._make_encoder()
         self.encoder.tags.inherit_kinds(parents_tags)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -137,14 +223,6 @@ def _receive(
         if is_closed:
             log.begin_close()
     return log
-
-
-def _noter(warnings: PendingWarnings) -> Note:
-    # Queued records hold this. If it held the log, a forgotten writer would not close.
-    def note(tag: str, cause: str, message: str) -> None:
-        warnings.add((tag, cause), f"tag {show(tag)}: {message}")
-
-    return note
 
 
 def _check_location(location: object, name: str) -> None:

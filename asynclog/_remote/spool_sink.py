@@ -27,6 +27,7 @@ from asynclog._remote.uploader import Upload, Uploader
 from asynclog._writer.file import AppendFile
 from asynclog._writer.folder import FolderSink
 from asynclog._writer.records import Chunk
+from asynclog._writer.side_files import Folder
 from asynclog._writer.sink import Sink
 from asynclog._writer.worker import Worker
 
@@ -57,8 +58,7 @@ class SpoolSettings(Protocol):
 class SpoolSink(Sink):
     """Wraps the sink of the spool's folder. Owns when a segment ends, and the spool's bound.
 
-    `make_folder(directory, max_file_bytes, on_finished)` makes that sink, and `make_for_child`
-    this one's counterpart in a forked child.
+    `make_folder(directory, max_file_bytes, on_finished)` makes that sink.
     """
 
     noun = "event"
@@ -71,12 +71,10 @@ class SpoolSink(Sink):
         upload_worker: Worker,
         next_name: NextName,
         make_folder: Callable[[Path, int, Callable[[AppendFile], None]], FolderSink],
-        make_for_child: Callable[[], Sink],
     ) -> None:
         if importlib.util.find_spec("fsspec") is None:
             urls.open_filesystem(url)  # raises, and names the extra
         self._config = config
-        self._make_for_child = make_for_child
         # Several segments fit in the spool, so that writing goes on while one is uploaded.
         segment_bytes = min(config.max_file_bytes or _SEGMENT_BYTES, config.max_spool_bytes / 4)
         spool = _spool_directory(urls.redact(url), config)
@@ -84,6 +82,7 @@ class SpoolSink(Sink):
         super().__init__(self._files.status)
         self._remote = RemoteFolder(url, next_name, config.storage_options)
         self._uploader = Uploader(spool, self._remote, self.status, upload_worker)
+        self._segment_ends_at = math.inf
         self._remembered: dict[str, bytes | None] = {}  # the files that `read_file` was asked for
 
     @property
@@ -93,6 +92,10 @@ class SpoolSink(Sink):
     @property
     def name(self) -> str:
         return self._files.name
+
+    @property
+    def folder(self) -> Folder:
+        return self
 
     def open(self) -> None:
         """Makes no file, as a segment with no records would be uploaded for nothing."""
@@ -115,8 +118,8 @@ class SpoolSink(Sink):
             self._files.forget_unsynced()  # they are all uploaded, and gone
         with self._uploader.spool_lock:
             self._files.write(chunk)
-        if self._files.file_size is not None and self.next_deadline == math.inf:
-            self.next_deadline = time.monotonic() + self._config.upload_interval
+        if self._files.file_size is not None and self._segment_ends_at == math.inf:
+            self._segment_ends_at = time.monotonic() + self._config.upload_interval
             self._uploader.connect_soon()
 
     def discard(self, chunk: Chunk) -> bool:
@@ -150,9 +153,11 @@ class SpoolSink(Sink):
     def sync(self) -> None:
         self._files.sync()
 
-    def on_deadline(self) -> None:
-        self.next_deadline = math.inf
-        self._files.finish_file()
+    def run_timer(self, now: float) -> float:
+        if self._segment_ends_at <= now:
+            self._segment_ends_at = math.inf
+            self._files.finish_file()
+        return self._segment_ends_at
 
     def deliver(self) -> Future[None] | None:
         if sys.is_finalizing() and (self._files.file_size or self._uploader.pending_bytes):
@@ -175,18 +180,17 @@ class SpoolSink(Sink):
     def patience(self, error: OSError) -> float:
         return 0.0 if error.errno in _PERMANENT_ERRNOS else super().patience(error)
 
-    def for_child(self) -> Sink:
-        self._files.for_child()
-        return self._make_for_child()
+    def disown(self) -> None:
+        self._files.disown()
 
     def _upload_segment(self, file: AppendFile) -> None:
         self._uploader.add(Upload(file.path.name, file.size, is_segment=True))
-        self.next_deadline = math.inf
+        self._segment_ends_at = math.inf
 
     def _wait_for_room(self, size: int) -> None:
         """Wait while uploads are only slow; fail when they fail. One large record passes alone."""
         limit = self._config.max_spool_bytes - size - _PREAMBLE_BYTES
-        has_records = self.next_deadline < math.inf
+        has_records = self._segment_ends_at < math.inf
         if has_records and self._uploader.pending_bytes + (self._files.file_size or 0) > limit:
             self._files.finish_file()
         while self._uploader.pending_bytes > max(limit, 0):

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from asynclog._formats.wire import Parts
+from asynclog._summaries.inputs.devices import DeviceValues
 from asynclog.errors import InvalidValueError
 
 MAX_TAG_BYTES = 2**16
@@ -57,7 +58,8 @@ class Draft:
     inputs: tuple[Any, ...]
     saves_files: bool = False
     encoded_size: int = 0  # the most bytes that `encode` gives, if that can be above the inputs
-    label: str = ""  # what messages call it, if it has no tags
+    label: str = ""  # what messages call it, in place of its first tag
+    device_values: DeviceValues | None = None  # which `encode` reads, and so has to wait for
 
     def cost(self) -> int:
         """The bytes that this holds while it is queued, before or after it is encoded."""
@@ -65,6 +67,8 @@ class Draft:
         return _DRAFT_OVERHEAD + sum(map(sys.getsizeof, self.tags)) + held
 
     def snapshot(self) -> Draft:
+        if self.device_values is not None:
+            self.device_values.start_copy()
         # Order K keeps the memory layout, which makes the copy of a transposed array a plain one.
         inputs = [item.copy("K") if type(item) is np.ndarray else item for item in self.inputs]
         return Draft(
@@ -75,6 +79,7 @@ class Draft:
             self.saves_files,
             self.encoded_size,
             self.label,
+            self.device_values,
         )
 
 

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+# These two hold a lock during a fork, which a back end's import needs. Hooks that are registered
+# later run earlier, so ours does its waiting before they take it.
+import concurrent.futures.thread  # noqa: F401
 import contextlib
+import logging  # noqa: F401
 import os
 import sys
 import threading

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections import deque
 from collections.abc import Hashable
@@ -12,10 +13,13 @@ from asynclog.errors import AsynclogWarning
 
 # Bounds the memory of a program that earns a warning for each of endless tags.
 _MAX_CAUSES = 10_000
+_SETTING = re.compile(r" \(max_\w+_bytes=[^)]*\)")
 
 
 class PendingWarnings:
     """Owns the messages that are not yet emitted, and the causes seen so far. Takes no lock."""
+
+    names_settings = True  # False where the user cannot change them
 
     def __init__(self) -> None:
         self.pending: deque[str] = deque()
@@ -30,7 +34,7 @@ class PendingWarnings:
         if cause in self._causes or len(self._causes) >= _MAX_CAUSES:
             return
         self._causes.add(cause)
-        self.pending.append(message)
+        self.pending.append(message if self.names_settings else _SETTING.sub("", message))
         if len(self._causes) == _MAX_CAUSES:
             self.pending.append(f"this writer has warned {_MAX_CAUSES:,} times and now stops")
 

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from asynclog._util.typing import Self
 from asynclog._writer.core import WriterStats
 from asynclog._writer.handle import Handle
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 class AsyncWriter:

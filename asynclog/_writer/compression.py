@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from asynclog._formats.compression import Compressor
 from asynclog._writer.records import Chunk
-from asynclog._writer.sink import Sink
+from asynclog._writer.sink import Sink, SinkWrapper
 
 
-class CompressingSink(Sink):
+class CompressingSink(SinkWrapper):
     """Owns the compressor and its unstored output.
 
     Each chunk is flushed, so all that is stored can be decoded. No record of a chunk counts as
@@ -17,26 +15,20 @@ class CompressingSink(Sink):
     """
 
     def __init__(self, inner: Sink, compression: str) -> None:
-        super().__init__(inner.status)
-        self.can_recover, self.needs_loop = inner.can_recover, inner.needs_loop
-        self._inner = inner
+        super().__init__(inner)
+        self.is_local = False  # compressing is no light work
         self._compression = compression
         self._compressor: Compressor | None = Compressor(compression)
         self._unstored: Chunk | None = None
         self._unstored_end: Chunk | None = None
         self._has_begun = self._is_aborted = False
 
-    @property
-    def path(self) -> Path | None:
-        return self._inner.path
-
-    @property
-    def name(self) -> str:
-        return self._inner.name
-
     def open(self) -> None:
-        self._inner.open()
+        self.inner.open()
         self._has_begun = True
+
+    def check(self) -> None:
+        self.open()
 
     def write(self, chunk: Chunk) -> None:
         if self._compressor is None:  # a record after the exit hook starts a second stream
@@ -48,31 +40,22 @@ class CompressingSink(Sink):
                 pieces.append(self._compressor.compress(piece))
                 position += len(piece)
             self._unstored = Chunk(b"".join([*pieces, self._compressor.flush()]))
-        self._inner.write(self._unstored)
+        self.inner.write(self._unstored)
         self._unstored, self._has_begun = None, True
-
-    def sync(self) -> None:
-        self._inner.sync()
 
     def release(self) -> None:
         self._store_end()
-        self._inner.release()
+        self.inner.release()
 
     def close(self) -> None:
         try:
             self._store_end()
         finally:
-            self._inner.close()
+            self.inner.close()
 
     def abort(self) -> str:
         self._is_aborted = True
-        return self._inner.abort()
-
-    def on_first_call(self) -> None:
-        self._inner.on_first_call()
-
-    def for_child(self) -> None:
-        self._inner.for_child()
+        return self.inner.abort()
 
     def _store_end(self) -> None:
         # With records lost, the file must not pass for complete.
@@ -81,5 +64,5 @@ class CompressingSink(Sink):
         if self._compressor is not None:
             self._unstored_end, self._compressor = Chunk(self._compressor.finish()), None
         if self._unstored_end is not None:
-            self._inner.write(self._unstored_end)
+            self.inner.write(self._unstored_end)
             self._unstored_end = None

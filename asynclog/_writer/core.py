@@ -105,8 +105,8 @@ class Core:
 
     # The callers' side.
 
-    def offer(self, payload: bytes) -> bool:
-        """The short way to `accept` and `schedule` a payload. After False, take the long one."""
+    def offer(self, payload: Record) -> bool:
+        """The short way to `accept` and `schedule` a small record that needs no snapshot."""
         cost = len(payload) + RECORD_OVERHEAD
         if self._inbox_bytes + cost > self._offer_limit:
             return False
@@ -123,7 +123,7 @@ class Core:
         if self._blocked or not self._has_room(record):
             return False
         if isinstance(record, DeferredRecord):
-            record = record.snapshot()
+            record.snapshot()
         cost = len(record) + RECORD_OVERHEAD
         self._inbox_bytes += cost
         self._inbox.append(record)
@@ -167,11 +167,16 @@ class Core:
             with self._lock:
                 self._complete_all(self.loss.cause)
 
-    def withdraw(self, ticket: Ticket) -> None:
-        """The call gave up. A record that was accepted stays; a blocked one is never written."""
-        self._blocked.discard(ticket)
+    def withdraw(self, ticket: Ticket) -> Record | None:
+        """The call gave up. A record that was accepted stays; gives one that never will be."""
+        try:
+            self._blocked.remove(ticket)
+            unwritten = ticket.record
+        except KeyError:
+            unwritten = ticket.record if ticket.done else None
         self._submitted.pop(ticket, None)
         self.remind_worker()
+        return unwritten
 
     def remind_worker(self) -> None:
         if self.state is not State.CLOSED:
@@ -284,6 +289,15 @@ class Core:
         """Whether a call waits, and all that is pending takes only microseconds to store."""
         return bool(self._placed) and self._held_bytes < LARGE_BYTES
 
+    def has_waiting_calls(self) -> bool:
+        return bool(self._placed or self._unplaced)
+
+    def seconds_left_to_close(self) -> float:
+        """Infinite unless `close` or exit is waiting."""
+        tickets = (*self._placed, *self._unplaced)
+        since = min((t.since for t in tickets if t.since is not None), default=None)
+        return math.inf if since is None else self.seconds_until_timeout(since)
+
     def has_blocked_tickets(self) -> bool:
         return bool(self._unplaced)
 
@@ -328,8 +342,8 @@ class Core:
         with self._lock:
             for ticket in tickets:
                 if error is None or ticket.since is None:
-                    self._blocked.discard(ticket)
                     ticket.complete(error)
+                    self._blocked.discard(ticket)
                 elif self.seconds_until_timeout(ticket.since, error) <= 0:
                     self.give_up(error)
             self._placed = [ticket for ticket in self._placed if not ticket.done]
@@ -388,7 +402,7 @@ class Core:
                 if not self._has_room(record):
                     return
             if isinstance(record, DeferredRecord):
-                record = record.snapshot()
+                record.snapshot()
             with self._lock:
                 self._taken += 1  # first, so that `is_empty` does not miss it
                 try:
@@ -410,7 +424,7 @@ class Core:
 
     def _complete_all(self, error: OSError) -> None:
         for ticket in (*self._placed, *self._unplaced, *list(self._submitted)):
+            ticket.complete(error)
             self._blocked.discard(ticket)
             self._submitted.pop(ticket, None)
-            ticket.complete(error)
         self._placed, self._unplaced = [], deque()

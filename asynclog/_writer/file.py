@@ -150,7 +150,7 @@ class FileSink(Sink):
         if self._file is not None:
             self._file.release()
 
-    def for_child(self) -> None:
+    def disown(self) -> None:
         if self._file is not None:
             self._file.drop()
 

@@ -33,6 +33,10 @@ class FileSeries(abc.ABC):
         """Make the next file."""
 
     @abc.abstractmethod
+    def delete_old_files(self, status: Status) -> list[Path]:
+        """Called once the latest file has its preamble. Gives those that are gone."""
+
+    @abc.abstractmethod
     def preamble(self, *, is_first: bool) -> bytes:
         """The framed records that a file starts with."""
 
@@ -54,7 +58,6 @@ class FolderSink(Sink):
         *,
         series: FileSeries,
         family: WriterFamily,
-        make_for_child: Callable[[], Sink | None] = lambda: None,
     ) -> None:
         super().__init__()
         self.directory = directory
@@ -62,7 +65,6 @@ class FolderSink(Sink):
         self._on_finished = on_finished
         self._series = series
         self._family = family
-        self._make_for_child = make_for_child
         self._file: AppendFile | None = None
         self._path: Path | None = None
         self._preamble = Chunk()
@@ -76,6 +78,10 @@ class FolderSink(Sink):
     @property
     def name(self) -> str:
         return str(self._path or self.directory / self._series.fixed_name)
+
+    @property
+    def folder(self) -> side_files.Folder:
+        return self
 
     @property
     def file_size(self) -> int | None:
@@ -173,11 +179,10 @@ class FolderSink(Sink):
             if self._file is not None:
                 self._file.release()
 
-    def for_child(self) -> Sink | None:
+    def disown(self) -> None:
         self._family.note_closed(self)
         if self._file is not None:
             self._file.drop()
-        return self._make_for_child()
 
     def _append(self, chunk: Chunk) -> AppendFile:
         file = self._file
@@ -189,6 +194,7 @@ class FolderSink(Sink):
             chunk.rewind()
         if self._preamble.position < self._preamble.size:
             file.write(self._preamble)
+            self._unsynced.difference_update(self._series.delete_old_files(self.status))
         file.write(chunk)
         return file
 

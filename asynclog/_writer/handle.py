@@ -16,7 +16,7 @@ from asynclog._writer import process
 from asynclog._writer.config import WriterConfig
 from asynclog._writer.core import Core, State, WriterStats
 from asynclog._writer.inline import Appended
-from asynclog._writer.records import Record
+from asynclog._writer.records import DeferredRecord, Record
 from asynclog._writer.sink import NoSink, Sink
 from asynclog._writer.store import Store
 from asynclog._writer.ticket import Operation, Ticket
@@ -127,7 +127,8 @@ class Handle:
 
         # For a writer's fast path. An offer that returns True has ended the call, but for yielding.
         self.warnings = sink.status.warnings
-        self.offer_nowait: Callable[[bytes], bool] = core.offer
+        self.warnings.names_settings = self._config._is_users
+        self.offer_nowait: Callable[[Record], bool] = core.offer
         self.offer = _decline if self._config.auto_flush else core.offer
         self.yield_to_loop = self._waiter.yield_to_loop
         self.yield_gil_at = 0.0
@@ -135,7 +136,8 @@ class Handle:
     def reset_in_child(self) -> None:
         self._finalizer.detach()
         parent_sink, closed_because = self._pipeline.sink, self._core.closed_because
-        sink = parent_sink.for_child()
+        parent_sink.disown()
+        sink = self.sink_for_child()
         if sink is None:
             closed_because = closed_because or (
                 f"{parent_sink.name} belongs to the parent process, and a forked child cannot "
@@ -144,6 +146,10 @@ class Handle:
         self._attach(sink or NoSink(), self._pipeline.worker)
         if closed_because is not None:
             self._pipeline.begin_close(closed_because)
+
+    def sink_for_child(self) -> Sink | None:
+        """Where a forked child writes, if anywhere."""
+        return None
 
     @property
     def path(self) -> Path | None:
@@ -180,7 +186,9 @@ class Handle:
             elif ticket := self._ticket_for_room(record, Operation.ADMIT):
                 await self._wait(ticket)
         elif outcome is Appended.PARTLY or core.accept(record):
-            if waiter.is_alone():
+            if isinstance(record, DeferredRecord) and record.is_on_device:
+                core.submit(ticket := Ticket(Operation.FLUSH))
+            elif waiter.is_alone():
                 ticket = waiter.flush_within_bound()
             else:
                 ticket = await waiter.flush_with_others()
@@ -228,7 +236,7 @@ class Handle:
             self._core.submit(ticket)
             await self._waiter.suspend(ticket)
         except BaseException:
-            self._core.withdraw(ticket)
+            self._withdraw(ticket)
             raise
         self._raise_if_failed(ticket)
 
@@ -293,7 +301,7 @@ class Handle:
         try:
             self._waiter.block(ticket)
         except BaseException:
-            self._core.withdraw(ticket)
+            self._withdraw(ticket)
             raise
         if ticket.error is not None or ticket.record is not None:
             self._raise_if_failed(ticket)
@@ -308,6 +316,10 @@ class Handle:
             or process.stage is process.Stage.LAST_HOOK_RAN
         )
 
+    def _withdraw(self, ticket: Ticket) -> None:
+        if (record := self._core.withdraw(ticket)) is not None:
+            self.on_refusal(record)
+
     def _ticket_for_room(self, record: Record, operation: Operation) -> Ticket | None:
         if self._config.on_full == "wait":
             return Ticket(operation, record)
@@ -315,12 +327,12 @@ class Handle:
         return None
 
     def _refuse(self, record: Record, failure: OSError | None) -> None:
+        self.on_refusal(record)
         config = self._config
         reason = f"the queue is full (max_pending_bytes={config.max_pending_bytes})"
         if failure is not None:
             reason += f" and {self._pipeline.sink.name} is failing: {failure}"
         if config.on_full == "wait" and (failure is None or config.on_error == "raise"):
-            self.on_refusal(record)
             raise QueueFullError(f"{reason}; the record was not accepted") from failure
         self._core.count_refusal()
         self.warnings.add("drop", f"{reason}; records are being dropped, and stats() counts them")
@@ -377,5 +389,5 @@ class Handle:
             raise
 
 
-def _decline(payload: bytes) -> bool:
+def _decline(record: Record) -> bool:
     return False

@@ -30,6 +30,8 @@ WriteSideFiles = Callable[["Sink"], Parts | None]
 class DeferredRecord:
     """A record that the worker still has to encode. Not an ABC, whose `isinstance` is slow."""
 
+    is_on_device = False  # whether it may take long to become ready
+
     def __len__(self) -> int:
         """The bytes that its snapshot holds."""
         raise NotImplementedError
@@ -39,8 +41,12 @@ class DeferredRecord:
         raise NotImplementedError
 
     def snapshot(self) -> DeferredRecord:
-        """The same record on its own copy of the input."""
+        """Replace the input with a copy of it, and return this record."""
         raise NotImplementedError
+
+    def is_ready(self) -> bool:
+        """Whether `encode` would not wait for a device."""
+        return True
 
     def encode(self) -> Parts | WriteSideFiles | None:
         """The payload, or None to drop the record. Does not raise."""
@@ -54,7 +60,8 @@ class Chunk:
     """Bytes on their way to a sink. Owns how far they have got, so that a retry goes on there."""
 
     def __init__(self, *buffers: bytes | memoryview, sizes: Sequence[int] = ()) -> None:
-        self._buffers = buffers
+        self.buffers = buffers
+        self.source: DeferredRecord | None = None  # if it is one large record
         self.sizes = sizes  # of the payloads of the records that the buffers hold
         self.size = sum(map(len, buffers))
         self.position = 0  # the bytes before this are stored
@@ -65,17 +72,26 @@ class Chunk:
         return cls(TFRECORD.encode_many(payloads), sizes=[*map(len, payloads)])
 
     @classmethod
-    def of_parts(cls, parts: Parts) -> Chunk:
+    def of_parts(cls, parts: Parts, source: DeferredRecord) -> Chunk:
         """One large record. Only its small parts are copied."""
         buffers: Parts = []
         for is_large, run in itertools.groupby(frame_parts(parts), lambda p: len(p) >= LARGE_BYTES):
             group = list(run)
             buffers += group if is_large else [b"".join(group)]
-        return cls(*buffers, sizes=[sum(map(len, parts))])
+        chunk = cls(*buffers, sizes=[sum(map(len, parts))])
+        chunk.source = source
+        return chunk
+
+    def payloads(self) -> list[bytes]:
+        data, ends = b"".join(self.buffers), record_ends(self.sizes)
+        starts = [0, *ends[:-1]]
+        return [
+            data[a + HEADER_BYTES : b - FOOTER_BYTES] for a, b in zip(starts, ends, strict=True)
+        ]
 
     def slice_at(self, position: int) -> bytes | memoryview:
         """The next bytes to write from `position`; empty at the end."""
-        for buffer in self._buffers:
+        for buffer in self.buffers:
             if position < len(buffer):
                 is_whole = not position and len(buffer) <= SLICE_BYTES
                 return buffer if is_whole else memoryview(buffer)[position:][:SLICE_BYTES]

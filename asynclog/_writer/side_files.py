@@ -31,9 +31,8 @@ class Folder(Protocol):
 class SideFiles:
     """One record's files. Owns those that `save` has asked for, and whether it has run before."""
 
-    def __init__(self, save: Callable[[SideFiles], None], sink: Folder) -> None:
+    def __init__(self, save: Callable[[SideFiles], None]) -> None:
         self._save = save
-        self._sink = sink
         self._files: dict[str, bytes] = {}
         self._is_retry = False
 
@@ -43,9 +42,9 @@ class SideFiles:
     def write_file(self, name: str, content: bytes) -> None:
         self._files[name] = content
 
-    def store(self) -> OSError | None:
+    def store(self, sink: Folder) -> OSError | None:
         """Returns the error if the files fail for a reason of their own; raises if storage does."""
-        failure = None
+        self._sink, failure = sink, None
         for pause in _PAUSES:
             if pause:
                 time.sleep(pause)

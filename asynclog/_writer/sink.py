@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog._writer.records import Chunk
+from asynclog._writer.side_files import Folder
 
 if TYPE_CHECKING:
     from asynclog._writer.file import AppendFile
@@ -61,7 +62,6 @@ class Sink(abc.ABC):
     is_local = False  # whether a small write is a plain system call, which takes microseconds
     can_recover = True  # whether a retry may succeed after a failed write
     needs_loop = False  # whether a write runs on an event loop, which must then not wait for it
-    next_deadline = math.inf  # when to call `on_deadline`, on the monotonic clock
 
     def __init__(self, status: Status | None = None) -> None:
         self.status = status or Status()
@@ -75,6 +75,11 @@ class Sink(abc.ABC):
     @abc.abstractmethod
     def name(self) -> str:
         """What messages call it. Safe from any thread."""
+
+    @property
+    def folder(self) -> Folder | None:
+        """Where files can be stored beside the records, if anywhere."""
+        return None
 
     def open(self) -> None:
         """Get ready for the first write."""
@@ -106,8 +111,9 @@ class Sink(abc.ABC):
         """Send on what is only stored on the way. A future says that the work goes on elsewhere."""
         return None
 
-    def on_deadline(self) -> None:
-        """Do what was due at `next_deadline`."""
+    def run_timer(self, now: float) -> float:
+        """Do what is due by now, and say when to be called again, on the monotonic clock."""
+        return math.inf
 
     def release(self) -> None:
         """Leave a finished file, as the process is ending. More records may still come."""
@@ -127,9 +133,8 @@ class Sink(abc.ABC):
     def on_first_call(self) -> None:
         """Called on the thread of the writer's first caller."""
 
-    def for_child(self) -> Sink | None:
-        """In a forked child: let go of the parent's file, and give the child's sink, if any."""
-        return None
+    def disown(self) -> None:
+        """In a forked child: let go of the parent's file, without touching it."""
 
 
 class NoSink(Sink):
@@ -140,5 +145,60 @@ class NoSink(Sink):
     def write(self, chunk: Chunk) -> None:
         raise AssertionError("this writer queues nothing")
 
-    def for_child(self) -> Sink:
-        return NoSink()
+
+class SinkWrapper(Sink):
+    """Changes what is written, and passes all else on. It does not lend the file to callers."""
+
+    def __init__(self, inner: Sink) -> None:
+        super().__init__(inner.status)
+        self.inner = inner
+        self.noun, self.is_local = inner.noun, inner.is_local
+        self.can_recover, self.needs_loop = inner.can_recover, inner.needs_loop
+
+    @property
+    def path(self) -> Path | None:
+        return self.inner.path
+
+    @property
+    def name(self) -> str:
+        return self.inner.name
+
+    @property
+    def folder(self) -> Folder | None:
+        return self.inner.folder
+
+    def open(self) -> None:
+        self.inner.open()
+
+    def check(self) -> None:
+        self.inner.check()
+
+    def room(self) -> int:
+        return self.inner.room()
+
+    def sync(self) -> None:
+        self.inner.sync()
+
+    def deliver(self) -> Future[None] | None:
+        return self.inner.deliver()
+
+    def run_timer(self, now: float) -> float:
+        return self.inner.run_timer(now)
+
+    def release(self) -> None:
+        self.inner.release()
+
+    def close(self) -> None:
+        self.inner.close()
+
+    def abort(self) -> str:
+        return self.inner.abort()
+
+    def patience(self, error: OSError) -> float:
+        return self.inner.patience(error)
+
+    def on_first_call(self) -> None:
+        self.inner.on_first_call()
+
+    def disown(self) -> None:
+        self.inner.disown()

@@ -47,6 +47,11 @@ _SLOW_ENCODING_SECONDS = 0.001
 _NO_ROOM_SECONDS = 5.0
 # Dropping a record is worth it if its stored part frees this much. Less means a full disk.
 _WORTH_FREEING_BYTES = 16 * 2**10
+_QUICK_POLL_SECONDS, _SLOW_POLL_SECONDS = (
+    1e-4,
+    0.01,
+)  # of a device: if a call waits, and if not
+_TIME_FOR_THE_REST = 0.25  # of `close_timeout`, once a device has been given up
 _INLINE_PAUSE_SECONDS = 10.0  # after a slow write on a caller
 
 
@@ -54,20 +59,21 @@ class _Entry:
     """A deferred record in the backlog, and how far its encoding has got."""
 
     def __init__(self, record: DeferredRecord) -> None:
-        self.label = record.describe() if len(record) >= _WORTH_FREEING_BYTES else "a record"
+        self.record = record
         self.cost = len(record) + RECORD_OVERHEAD
-        self._record: DeferredRecord | None = record
+        self.is_encoded = False
         self._encoded: Parts | WriteSideFiles | None = None
         self._thread: threading.Thread | None = None
 
     @property
-    def is_encoded(self) -> bool:
-        return self._record is None
+    def is_ready(self) -> bool:
+        return self.is_encoded or self._thread is not None or self.record.is_ready()
 
     @property
     def wants_thread(self) -> bool:
         # A small record holds the interpreter lock for most of its encoding, so it gains nothing.
-        return self.cost >= BATCH_BYTES and self._thread is None and not self.is_encoded
+        is_large = self.cost >= BATCH_BYTES
+        return is_large and self._thread is None and not self.is_encoded and self.is_ready
 
     def encode_on_thread(self) -> None:
         self._thread = start_thread(self._encode, "asynclog-encoder")
@@ -79,8 +85,8 @@ class _Entry:
         return self._encoded
 
     def _encode(self) -> None:
-        if self._record is not None:
-            self._encoded, self._record = self._record.encode(), None
+        if not self.is_encoded:
+            self._encoded, self.is_encoded = self.record.encode(), True
 
 
 class Store:
@@ -93,10 +99,11 @@ class Store:
         self._worker = worker
         self._backlog: deque[list[bytes] | _Entry] = deque()
         self._chunk: Chunk | None = None
-        self._chunk_label = ""
         self._committed = 0  # the records of the chunk that the core already counts as written
         self._chunk_failed_at = math.inf
         self._encoding_seconds = math.inf  # of the last large record
+        self._unready_since: float | None = None  # since when the head waits for its device
+        self._device_is_stuck = False
         self._is_unsynced = False
         self._sync_at = math.inf
         self._lend_at = 0.0 if config.inline and config.auto_flush else math.inf
@@ -127,8 +134,11 @@ class Store:
             return monotonic() + RETRY_SECONDS
         if (tickets := core.reached_tickets()) and not self._serve(tickets):
             return monotonic() + RETRY_SECONDS
+        if self._unready_since is not None:
+            return min(self._next_poll(self._unready_since), due_at)
         if self._backlog or core.has_blocked_tickets():
             return 0.0
+        self._device_is_stuck = False
         return None if core.state is State.CLOSED else due_at
 
     # Records.
@@ -177,9 +187,10 @@ class Store:
             and self._sink.discard(chunk)
         ):
             return False
+        what = chunk.source.describe() if chunk.source else f"one {self._sink.noun}"
         self._sink.status.warnings.add(
-            ("no room", self._chunk_label),
-            f"{self._chunk_label} of {chunk.size:,} bytes did not fit and was dropped: {error}",
+            ("no room", what),
+            f"{what} of {chunk.size:,} bytes did not fit and was dropped: {error}",
         )
         self._core.commit(chunk.sizes[0] + RECORD_OVERHEAD, dropped=1)
         return True
@@ -189,7 +200,6 @@ class Store:
         backlog = self._backlog
         payloads: list[bytes] = []
         size, deadline = 0, monotonic() + _GATHER_SECONDS
-        self._chunk_label = f"one {self._sink.noun}"
         while backlog and size < BATCH_BYTES and len(payloads) < _BATCH_RECORDS:
             head = backlog[0]
             if isinstance(head, list):
@@ -201,6 +211,13 @@ class Store:
                 continue
             if payloads and (head.cost >= LARGE_BYTES or monotonic() > deadline):
                 break
+            if not head.is_ready:
+                if payloads or not self._gives_up_on_device(head):
+                    break
+                backlog.popleft()
+                self._core.commit(head.cost, dropped=1)
+                continue
+            self._unready_since = None
             parts = self._encode(head)
             if payloads and (callable(parts) or sum(map(len, parts or ())) >= LARGE_BYTES):
                 break  # these can fail for a reason of their own, so they go alone
@@ -213,8 +230,7 @@ class Store:
             length = sum(map(len, parts))
             self._core.commit(head.cost - length - RECORD_OVERHEAD)  # the payload is all that stays
             if length >= LARGE_BYTES:
-                self._chunk_label = head.label
-                return Chunk.of_parts(parts)
+                return Chunk.of_parts(parts, head.record)
             payloads.append(b"".join(parts))
             size += length
         if not payloads:
@@ -226,6 +242,25 @@ class Store:
                 backlog.appendleft(rest)
                 chunk = Chunk.of_payloads(payloads[:count])
         return chunk
+
+    def _gives_up_on_device(self, head: _Entry) -> bool:
+        """Closing drops what a device does not deliver, in time to store the rest."""
+        self._unready_since = self._unready_since or monotonic()
+        timeout = self._config.close_timeout
+        self._device_is_stuck |= self._core.seconds_left_to_close() < timeout * _TIME_FOR_THE_REST
+        if self._device_is_stuck:
+            what = head.record.describe()
+            self._sink.status.warnings.add(
+                ("device", what), f"{what} was dropped, as its device did not answer in time"
+            )
+            self._unready_since = None
+        return self._device_is_stuck
+
+    def _next_poll(self, unready_since: float) -> float:
+        """Asking is safer than waiting in the library, which exit could not interrupt."""
+        now = monotonic()
+        shortest = _QUICK_POLL_SECONDS if self._core.has_waiting_calls() else _SLOW_POLL_SECONDS
+        return now + min(max((now - unready_since) / 32, shortest), _SLOW_POLL_SECONDS)
 
     def _encode(self, head: _Entry) -> Parts | WriteSideFiles | None:
         # A second thread encodes the next large record meanwhile, where that repays its start.
@@ -249,15 +284,14 @@ class Store:
     def _run_timers(self) -> float:
         """Do what is due, and say when something is due next."""
         core, sink, now = self._core, self._sink, monotonic()
-        if sink.next_deadline <= now:
-            sink.on_deadline()
+        sink_due_at = sink.run_timer(now)
         if self._sync_at <= now:
             self._sync_in_background()
         if self._lend_at <= now and core.can_lend() and (file := sink.lend()) and file.is_regular:
             core.loan = Loan(file, sink.room())
         if self._config.fsync_interval and (self._is_unsynced or core.loan):
             self._sync_at = min(self._sync_at, now + self._config.fsync_interval)
-        return min(self._sync_at, sink.next_deadline)
+        return min(self._sync_at, sink_due_at)
 
     def _sync_in_background(self) -> None:
         is_needed, self._is_unsynced, self._sync_at = self._is_unsynced, False, math.inf

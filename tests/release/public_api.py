@@ -42,7 +42,8 @@ def describe():
         module = importlib.import_module("asynclog" + suffix)
         for name in sorted(module.__all__):
             path, thing = f"{module.__name__}.{name}", getattr(module, name)
-            if suffix in (".errors", ".proto") or not callable(thing):
+            is_alias = name in ("Step", "EventWriterSettings")
+            if suffix in (".errors", ".proto") or is_alias or not callable(thing):
                 yield path
             elif inspect.isclass(thing):
                 yield from describe_class(path, thing)

@@ -1,21 +1,59 @@
 """What a program may rely on. A line may be added to public_api.txt, and none may go."""
 
 import dataclasses
+import importlib
+import inspect
 import re
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import asynclog
 from asynclog._events.config import EventWriterSettings
 from asynclog._writer.config import RecordWriterConfig, WriterSettings
-from tests.release.public_api import describe
+from tests.release.public_api import MODULES, describe, is_ours
 from tests.support.environments import ROOT
 
 
 def test_the_public_names_and_signatures_are_those_released():
     released = Path(__file__).with_name("public_api.txt").read_text().splitlines()
     assert list(describe()) == released
+
+
+def public_callables():
+    for suffix in MODULES[:3] + MODULES[4:]:
+        module = importlib.import_module("asynclog" + suffix)
+        for thing in (getattr(module, name) for name in module.__all__):
+            if inspect.isclass(thing) or inspect.isfunction(thing):
+                yield thing
+            for name, member in inspect.getmembers(thing) if inspect.isclass(thing) else []:
+                member = getattr(member, "fget", None) or getattr(member, "__func__", member)
+                if inspect.isfunction(member) and is_ours(member) and name[0] != "_":
+                    yield member
+
+
+def test_everything_public_has_a_docstring_and_usable_type_hints():
+    things = list(public_callables())
+    assert [thing.__qualname__ for thing in things if not thing.__doc__] == []
+    for thing in things:
+        typing.get_type_hints(thing)
+        if inspect.isclass(thing) and inspect.isfunction(thing.__init__):
+            typing.get_type_hints(thing.__init__)
+
+
+def test_a_write_method_is_a_plain_coroutine_function_and_has_sync_twins():
+    names = [name for name in vars(asynclog.AsyncEventWriter) if name.startswith("write_")]
+    assert len(names) == 18
+    for name in names:
+        method = getattr(asynclog.AsyncEventWriter, name)
+        assert inspect.iscoroutinefunction(method) and not hasattr(method, "__wrapped__")
+        assert typing.get_type_hints(method)["return"] is type(None)
+        assert "Args:" in method.__doc__ and "Raises:" in method.__doc__
+        for twin in (asynclog.EventWriter, asynclog.NoWaitWriter):
+            assert inspect.signature(getattr(twin, name)) == inspect.signature(method)
+    for writer in (asynclog.AsyncEventWriter, asynclog.EventWriter, asynclog.EventWriterConfig):
+        assert all(name in writer.__doc__ for name in EventWriterSettings.__optional_keys__)
 
 
 def test_every_other_module_is_private():

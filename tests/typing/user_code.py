@@ -10,7 +10,7 @@ import datetime
 from pathlib import Path
 
 import numpy as np
-from typing_extensions import assert_type
+from typing_extensions import Unpack, assert_type
 
 import asynclog
 from asynclog import idx, recordio, tfrecord
@@ -34,6 +34,13 @@ async def train(logdir: Path) -> None:
         writer.write_histogram("weights", 1, [1.0])  # type: ignore[unused-coroutine]
     await asynclog.AsyncEventWriter.create("log", on_full="block")  # type: ignore[arg-type]
     asynclog.EventWriter(logdir, flush_secs=3)  # type: ignore[call-arg]
+
+
+async def wrapper(step: asynclog.Step, **settings: Unpack[asynclog.EventWriterSettings]) -> None:
+    async with asynclog.AsyncEventWriter("runs/c", **settings) as writer:
+        await writer.write_histograms(step, [("weights", np.eye(2))], prefix="model")
+        await writer.write_scalar("loss", step, np.ones(1))
+        await writer.write_scalar("loss", step, None)  # type: ignore[arg-type]
 
 
 def without_asyncio() -> None:

@@ -1,0 +1,182 @@
+"""Values that JAX is still computing. A callback holds a real computation until it is let go."""
+
+import asyncio
+import threading
+from textwrap import dedent
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from asynclog import (
+    AsyncEventWriter,
+    AsynclogWarning,
+    EventWriter,
+    InvalidValueError,
+    QueueFullError,
+    SummaryWriter,
+    read_values,
+)
+from tests.support import programs
+from tests.support.environments import ROOT
+from tests.support.logs import events_of, steps_of
+
+RANDOM = np.random.default_rng(0).random((2, 16, 12, 3), np.float32)
+
+
+class Device:
+    """`held(x)` is x, as the result of a computation that ends after `finish`."""
+
+    def __init__(self):
+        self._gate, self.error = threading.Event(), None
+        self.finish = self._gate.set
+
+        def wait():
+            self._gate.wait(60)
+            if self.error:
+                raise self.error
+            return np.float32(0)
+
+        @jax.jit
+        def slow(x):  # JAX runs a cheap computation on the caller
+            zero = jax.pure_callback(wait, jax.ShapeDtypeStruct((), np.float32))
+            return zero * (x @ x).sum()
+
+        self._zero = slow(jnp.ones((300, 300)))
+
+    def held(self, x):
+        result = jax.jit(lambda x, zero: x + zero.astype(x.dtype))(x, self._zero)
+        assert not result.is_ready()
+        return result
+
+
+@pytest.fixture
+def device():
+    yield (device := Device())
+    device.finish()
+
+
+def write_every_kind(writer, put):
+    writer.write_scalar("scalar", (1, 1e9), put(np.float32(0.25)))
+    writer.write_scalars((2, 1e9), {"a": put(np.ones(1)), "b": 2, "c": {"d": put(np.int32(3))}})
+    writer.write_histogram("histogram", (3, 1e9), put(RANDOM))
+    writer.write_histograms((4, 1e9), {"h": put(jnp.asarray(RANDOM, jnp.bfloat16))})
+    writer.write_image("image", (5, 1e9), put(RANDOM[0]), value_range=[0, 2])
+    writer.write_image_list("images", (6, 1e9), put(RANDOM))
+    writer.write_video("video", (7, 1e9), put(RANDOM), fps=4)
+    writer.write_audio("audio", (8, 1e9), put(RANDOM.ravel()), sample_rate=8000)
+    writer.write_tensor("tensor", (9, 1e9), put(jnp.asarray(RANDOM, jnp.bfloat16)))
+    writer.write_scalar("last", (10, 1e9), 1.0)
+
+
+def add_every_kind(writer, put):
+    when = {"global_step": 1, "walltime": 1e9}
+    writer.add_scalar("scalar", put(np.float32(0.25)), **when)
+    writer.add_scalar("styled", put(np.float32(0.25)), new_style=True, **when)
+    writer.add_histogram("histogram", put(RANDOM), bins=[0, 0.5, 1], **when)
+    writer.add_image("image", put(RANDOM[0]), dataformats="HWC", **when)
+    writer.add_images("mask", put((RANDOM > 0.5).astype(np.int32)), dataformats="NHWC", **when)
+    writer.add_video("video", put(RANDOM[None]), dataformats="NTHWC", **when)
+    writer.add_audio("audio", put(RANDOM.ravel()), **when)
+    writer.add_tensor("tensor", put(RANDOM), **when)
+
+
+def test_every_kind_is_accepted_at_once_and_written_as_if_it_were_ready(tmp_path, device):
+    with EventWriter(tmp_path / "held") as writer, SummaryWriter(tmp_path / "held2") as drop_in:
+        write_every_kind(writer.nowait, device.held)
+        add_every_kind(drop_in, device.held)
+        assert writer.stats()[:3] == (0, 0, 10)
+        device.finish()
+    with EventWriter(tmp_path / "ready") as writer, SummaryWriter(tmp_path / "ready2") as drop_in:
+        write_every_kind(writer, np.asarray)
+        add_every_kind(drop_in, np.asarray)
+    assert events_of(tmp_path / "held")[1:] == events_of(tmp_path / "ready")[1:]
+    assert events_of(tmp_path / "held2")[1:] == events_of(tmp_path / "ready2")[1:]
+
+
+async def test_an_awaited_write_suspends_while_the_loop_goes_on(tmp_path, device):
+    async with AsyncEventWriter(tmp_path) as writer:
+        await writer.write_scalar("x", 0, jnp.float32(1).block_until_ready())
+        write = asyncio.create_task(writer.write_scalar("x", 1, device.held(2.0)))
+        assert not (await asyncio.wait([write], timeout=0.05))[0]
+        device.finish()
+        await write
+        assert [value.value for value in read_values(tmp_path)] == [1, 2]
+
+
+def test_the_next_step_may_donate_the_buffer(tmp_path, device):
+    step = jax.jit(lambda x: x + 1, donate_argnums=0)
+    x, loss = device.held(np.zeros(10**5, np.float32)), device.held(0.0)
+    with EventWriter(tmp_path, auto_flush=False) as writer:
+        for number in range(3):
+            writer.write_tensor("x", number, x)
+            writer.write_scalar("loss", number, loss)
+            (x, loss), donated = (step(x), step(loss)), x
+            assert donated.is_deleted()
+        device.finish()
+    assert [np.max(value.value) for value in read_values(tmp_path)] == [0, 0, 1, 1, 2, 2]
+
+
+def test_shape_and_dtype_are_checked_at_the_call(tmp_path, device):
+    with EventWriter(tmp_path) as writer:
+        with pytest.raises(InvalidValueError, match="one number"):
+            writer.write_scalar("x", 0, device.held(np.ones(2)))
+        with pytest.raises(InvalidValueError, match="2 or 3 axes"):
+            writer.write_image("x", 0, device.held(RANDOM))
+        with pytest.raises(InvalidValueError, match="real numbers"):
+            writer.write_histogram("x", 0, device.held(np.ones(2, np.complex64)))
+
+
+def test_a_failed_computation_is_dropped_counted_and_reported(tmp_path, device):
+    failing = device.held(1.0)
+    with pytest.warns(AsynclogWarning) as caught, EventWriter(tmp_path) as writer:
+        writer.nowait.write_scalar("before", 0, failing)
+        device.error = ValueError("diverged")
+        device.finish()
+        writer.flush()
+        writer.write_scalar("after", 1, failing)
+        writer.write_scalar("fine", 2, 1.0)
+    reports = [str(warning.message).partition(" and was dropped")[0] for warning in caught]
+    assert reports == [
+        f"tag '{tag}': an event could not be computed" for tag in ("before", "after")
+    ]
+    assert (steps_of(tmp_path), writer.stats()[:3]) == ([2], (1, 2, 0))
+
+
+def test_a_device_that_never_answers_costs_only_its_own_events(tmp_path, device):
+    writer = EventWriter(tmp_path, auto_flush=False, close_timeout=1)
+    for step in range(20):
+        writer.write_scalar("stuck", step, device.held(1.0))
+        writer.write_scalar("fine", step, 1.0)
+    with pytest.warns(AsynclogWarning, match="'stuck'.*did not answer"):
+        writer.close()
+    assert (steps_of(tmp_path), writer.stats()[:3]) == (list(range(20)), (20, 20, 0))
+
+
+def test_snapshots_count_against_the_bound(tmp_path, device):
+    with EventWriter(tmp_path, max_pending_bytes=2**20) as writer:
+        with pytest.raises(QueueFullError):
+            for step in range(9):
+                writer.nowait.write_histogram("x", step, device.held(np.ones(10**5, np.float32)))
+        device.finish()
+    assert steps_of(tmp_path) == [0, 1]
+
+
+def test_exit_and_a_forked_child_do_not_wait_for_the_device(tmp_path):
+    source = """
+        import atexit
+        from tests.peers.test_devices_jax import Device
+        atexit.register((device := Device()).finish)
+        writer = EventWriter(logdir, auto_flush=False, close_timeout=1)
+        writer.write_scalar("stuck", 0, device.held(1.0))
+        writer.write_scalar("fine", 1, 1.0)
+        if not os.fork():
+            writer.write_scalar("child", 2, 1.0)
+            writer.close()
+            os._exit(0)
+        assert os.wait()[1] == 0
+    """
+    _, errors = programs.run(tmp_path, f"sys.path.append({str(ROOT)!r})" + dedent(source), tmp_path)
+    assert "'stuck': an event was dropped" in errors
+    assert sorted(value.tag for value in read_values(tmp_path)) == ["child", "fine"]
