@@ -44,7 +44,7 @@ def test_everything_public_has_a_docstring_and_usable_type_hints():
 
 def test_a_write_method_is_a_plain_coroutine_function_and_has_sync_twins():
     names = [name for name in vars(asynclog.AsyncEventWriter) if name.startswith("write_")]
-    assert len(names) == 18
+    assert len(names) == 19
     for name in names:
         method = getattr(asynclog.AsyncEventWriter, name)
         assert inspect.iscoroutinefunction(method) and not hasattr(method, "__wrapped__")
