@@ -7,22 +7,31 @@ import os
 import re
 import socket
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
+
+import numpy as np
 
 from asynclog._events.async_writer import AsyncEventWriter
 from asynclog._io import urls
 from asynclog._metrics.aggregator import Aggregator
 from asynclog.errors import InvalidValueError
 
+_TOTAL = "requests"  # the start of the tags that cover all routes
 _AGGREGATOR_OPTIONS = ("interval", "stats", "histograms", "step")
 _CHECK_SECONDS = 1.0  # the longest that stalled storage delays a server's start
+# Four calls of the aggregator would cost a light request several percent, so requests are handed
+# over in batches. One that ends this close to an interval's end may count in the next.
+_BATCH_SECONDS = 0.05
+_ARRAY_VALUES = 16  # fewer values are quicker to observe one by one
 
 
 class WorkerRun:
-    """Owns a writer, an aggregator, and the task that closes them. It belongs to one event loop.
+    """Owns a writer, an aggregator, the batch of finished requests, and the task that closes them.
 
-    The constructor raises for wrong arguments. After that, every failure goes to `report`.
+    It belongs to one event loop. The constructor raises for wrong arguments. After that, every
+    failure goes to `report`.
     """
 
     def __init__(
@@ -34,11 +43,32 @@ class WorkerRun:
         self.metrics = Aggregator(self._writer, **aggregating)
         self._report = report
         self._stopping = asyncio.Event()
+        self._batch: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
 
     async def start(self, on_stop: Callable[[], object]) -> None:
         """Begin to aggregate, without waiting for storage. `on_stop` is called as the run ends."""
         self._closer = asyncio.create_task(self._close_at_stop(on_stop), name="asynclog-run")
         await self.metrics.__aenter__()
+        self.metrics.count(f"{_TOTAL}/5xx", 0)  # so that a chart of zeros shows a healthy worker
+
+    def add_request(self, route: str, outcome: str, seconds: float) -> None:
+        """`route` is the start of the request's tags, and `outcome` the counter that it adds to."""
+        if not self._batch:
+            asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._hand_over_batch)
+        self._batch[route, outcome].append(seconds)
+
+    def add_exception(self, route: str) -> None:
+        for prefix in (_TOTAL, route):
+            self.metrics.count(f"{prefix}/exceptions")
+
+    def _hand_over_batch(self) -> None:
+        while self._batch:
+            (route, outcome), times = self._batch.popitem()
+            values = times if len(times) < _ARRAY_VALUES else [np.array(times)]
+            for prefix in (_TOTAL, route):
+                self.metrics.count(f"{prefix}/{outcome}", len(times))
+                for value in values:
+                    self.metrics.observe(f"{prefix}/seconds", value)
 
     async def check_storage(self) -> None:
         """Report an unusable directory now, rather than at the first step."""
@@ -56,6 +86,7 @@ class WorkerRun:
         finally:  # a server without lifespan events never calls `stop`, but its loop cancels this
             on_stop()
             await asyncio.sleep(0)  # requests that were cancelled with the loop count themselves
+            self._hand_over_batch()
             await self._reporting(self.metrics.__aexit__(None, None, None))
             await self._reporting(self._writer.close())
 

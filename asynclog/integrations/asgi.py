@@ -9,7 +9,6 @@ from typing import SupportsIndex
 
 from asynclog._events.config import EventWriterSettings
 from asynclog._io.urls import Location
-from asynclog._metrics.aggregator import Aggregator
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog._util.typing import Unpack
 from asynclog.integrations._asgi_protocol import App, Exchange, LifespanRelay, Receive, Scope, Send
@@ -94,18 +93,11 @@ class AsynclogMiddleware:
             exchange.note_disconnect()
             raise
         finally:
-            self._record(metrics, scope, exchange, has_raised)
-
-    def _record(
-        self, metrics: Aggregator, scope: Scope, exchange: Exchange, has_raised: bool
-    ) -> None:
-        seconds = (exchange.finished_at or perf_counter()) - exchange.began_at
-        outcome = exchange.outcome()
-        for prefix in ("requests/", self._route_prefix(scope, exchange.status)):
-            metrics.observe(prefix + "seconds", seconds)
-            metrics.count(prefix + outcome)
+            seconds = (exchange.finished_at or perf_counter()) - exchange.began_at
+            prefix = self._route_prefix(scope, exchange.status)
+            run.add_request(prefix, exchange.outcome(), seconds)
             if has_raised:
-                metrics.count(prefix + "exceptions")
+                run.add_exception(prefix)
 
     def _route_prefix(self, scope: Scope, status: int | None) -> str:
         """The start of this request's tags. Clients must not be able to make up new ones."""
@@ -117,17 +109,16 @@ class AsynclogMiddleware:
             if (prefix := self._prefixes.get(key)) is not None:
                 return prefix
             if len(self._prefixes) < _MAX_ROUTES:
-                return self._prefixes.setdefault(key, f"routes/{' '.join(key)}/")
+                return self._prefixes.setdefault(key, f"routes/{' '.join(key)}")
             self._warn(f"routes after the first {_MAX_ROUTES} are charted as routes/other")
         except Exception as error:
             self._warn(f"a request is charted as routes/other: {error!r}", cause=type(error))
-        return "routes/other/"
+        return "routes/other"
 
     async def _open_run(self) -> WorkerRun:
         loop = asyncio.get_running_loop()
         run = self._runs[loop] = WorkerRun(self._logdir, self._options, self._warn)
         await run.start(on_stop=lambda: self._runs.pop(loop))
-        run.metrics.count("requests/5xx", 0)  # so that a chart of zeros shows a healthy worker
         return run
 
     async def _run_lifespan(self, scope: Scope, receive: Receive, send: Send) -> None:

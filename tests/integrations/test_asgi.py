@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import threading
 import typing
@@ -10,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from asynclog import AsynclogWarning, InvalidValueError, read_scalars
+from asynclog import AsynclogWarning, InvalidValueError, read_scalars, read_values
 from asynclog.integrations import _asgi_protocol, _worker_run, asgi
 from asynclog.integrations.asgi import AsynclogMiddleware
 from tests.integrations.asgi_calls import counts, request, serving
@@ -123,7 +124,7 @@ async def test_clients_cannot_make_up_tags(tmp_path):
         for number in range(1500):
             await request(app, f"/{number}/<script>", f"\x1b[2J{number}" if number % 2 else "PUT")
     assert routes(tmp_path) == {"PUT unmatched", "OTHER unmatched"}
-    assert totals(tmp_path)["2xx"] == 1500
+    assert totals(tmp_path) == {"seconds": 1500, "2xx": 1500}
 
 
 async def test_a_method_that_a_route_refuses_takes_no_tags_of_its_own(tmp_path):
@@ -259,10 +260,23 @@ async def test_a_restart_with_the_same_host_and_pid_gets_a_new_run(tmp_path):
 
 
 async def test_options_reach_the_aggregator_and_the_writer(tmp_path):
-    app = AsynclogMiddleware(ok, tmp_path, interval=0.01, max_file_bytes=200)
+    app = AsynclogMiddleware(
+        ok,
+        tmp_path,
+        interval=0.01,
+        max_file_bytes=200,
+        stats=["max"],
+        histograms=False,
+        step=itertools.count(7).__next__,
+    )
     async with serving(app):
         await request(app)
         await eventually(lambda: len(list(tmp_path.glob("*/*"))) > 2, "the files to rotate")
+        await eventually(lambda: "requests/2xx" in counts(tmp_path), "the request, before the stop")
+    (run,) = read_scalars(tmp_path).values()
+    assert [tag for tag in run if "requests/seconds" in tag] == ["requests/seconds/max"]
+    assert run["requests/5xx/count"].steps[0] == 7
+    assert not list(read_values(tmp_path, kinds=["histogram"]))
 
 
 @pytest.mark.parametrize(
