@@ -25,6 +25,11 @@ from tests.support.logs import events_of, steps_of
 RANDOM = np.random.default_rng(0).random((2, 16, 12, 3), np.float32)
 
 
+@jax.jit
+def add(x, zero):
+    return x + zero.astype(x.dtype)
+
+
 class Device:
     """`held(x)` is x, as the result of a computation that ends after `finish`."""
 
@@ -32,21 +37,19 @@ class Device:
         self._gate, self.error = threading.Event(), None
         self.finish = self._gate.set
 
-        def wait():
-            self._gate.wait(60)
+        def wait(_):
+            self._gate.wait(20)
             if self.error:
                 raise self.error
             return np.float32(0)
 
-        @jax.jit
-        def slow(x):  # JAX runs a cheap computation on the caller
-            zero = jax.pure_callback(wait, jax.ShapeDtypeStruct((), np.float32))
-            return zero * (x @ x).sum()
-
-        self._zero = slow(jnp.ones((300, 300)))
+        # A callback runs on the caller unless its input is unfinished, so a long sum comes first.
+        shape = jax.ShapeDtypeStruct((), np.float32)
+        gated = jax.jit(lambda _: jax.pure_callback(wait, shape, _)).lower(shape).compile()
+        self._zero = gated(jax.jit(lambda x: jnp.tanh(x @ x @ x).sum())(jnp.ones((1500, 1500))))
 
     def held(self, x):
-        result = jax.jit(lambda x, zero: x + zero.astype(x.dtype))(x, self._zero)
+        result = add(x, self._zero)
         assert not result.is_ready()
         return result
 

@@ -22,12 +22,15 @@ from asynclog._util.forks import reset_after_fork
 
 _SMALL_BYTES = 16 * 2**10  # reading a ready array of this size is quicker than starting a copy
 _NUMPY_DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
+_OLDEST_JAX = (0, 5)  # earlier ones may not copy in `device_put`
 _RELAXED_CAPTURE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 
 
 def would_wait(value: Any) -> bool:
     """Whether reading `value` may have to wait for a device, which a `DeviceValues` would spare."""
     if _is_jax_array(value):
+        if sys.modules["jax"].__version_info__ < _OLDEST_JAX:
+            return False
         if value.is_deleted() or not (value.is_fully_replicated or value.is_fully_addressable):
             return False  # reading it gives the library's own explanation
         if value.is_ready() and value.nbytes <= _SMALL_BYTES:
@@ -88,13 +91,10 @@ class DeviceValues:
         return [np.asarray(value) if _is_jax_array(value) else value for value in self._values]
 
     def _copy_jax_arrays(self) -> None:
-        by_placement: dict[object, list[int]] = {}
-        for index, value in enumerate(self._values):
-            if _is_jax_array(value):
-                by_placement.setdefault(value.sharding, []).append(index)
-        for indices in by_placement.values():
-            copies = _jax_copier()([self._values[index] for index in indices])
-            for index, copy in zip(indices, copies, strict=True):
+        # A plain reference dies when its buffer is donated. `copy()` would survive that, but it is
+        # a computation, and JAX makes the caller wait once 32 of those are unfinished.
+        if arrays := {i: value for i, value in enumerate(self._values) if _is_jax_array(value)}:
+            for index, copy in sys.modules["jax"].device_put(arrays, may_alias=False).items():
                 self._values[index] = copy
 
     def _copy_cuda_tensors(self) -> None:
@@ -133,12 +133,6 @@ def _numpy_dtype(value: Any) -> str | None:
     if name in _NUMPY_DTYPES:
         return name
     return "float32" if name.startswith(("bfloat", "float8")) else None
-
-
-@functools.cache
-def _jax_copier() -> Any:
-    """One dispatch copies many arrays. A plain reference would die when its buffer is donated."""
-    return sys.modules["jax"].jit(lambda arrays: [array.copy() for array in arrays])
 
 
 @functools.lru_cache(maxsize=16)  # once for each thread
