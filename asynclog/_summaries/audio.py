@@ -8,7 +8,7 @@ import numpy as np
 
 from asynclog._formats import wav, wire
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
-from asynclog._summaries.inputs.arrays import Array, as_real_array
+from asynclog._summaries.inputs.arrays import Array, as_real_array, as_real_or_bfloat16, widened
 from asynclog.errors import CorruptDataError
 from asynclog.proto import Summary
 
@@ -26,7 +26,7 @@ def draft(tag: str, audio: Any, sample_rate: Any, layout: str | None) -> Draft:
     if isinstance(audio, bytes | bytearray | memoryview):
         return _ready_made(tag, bytes(audio), sample_rate)
     rate = _check_rate(tag, sample_rate)
-    samples = as_real_array(tag, audio)
+    samples = as_real_or_bfloat16(tag, audio)
     if samples.dtype.kind == "b":
         raise invalid(tag, "audio samples are floats or integers, not booleans")
     frames = _arrange(tag, samples, layout)
@@ -64,7 +64,7 @@ def _arrange(tag: str, samples: Array, layout: str | None) -> Array:
 
 def _encode(note: Note, tag: str, frames: Array, rate: int) -> wire.Parts:
     length, channels = frames.shape
-    data = _to_int16(note, tag, frames).data.cast("B")
+    data = wire.view_of(_to_int16(note, tag, widened(frames)))
     return _event(tag, rate, channels, length, wav.pcm16_header(rate, channels, length), data)
 
 

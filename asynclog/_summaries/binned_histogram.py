@@ -11,8 +11,8 @@ import numpy as np
 from asynclog._formats import wire
 from asynclog._summaries import histogram
 from asynclog._summaries.draft import Draft, Note, check_tag, invalid, show
-from asynclog._summaries.inputs.arrays import Array, as_real_array
-from asynclog.proto import HistogramProto, Summary
+from asynclog._summaries.inputs.arrays import Array, as_real_array, as_real_or_bfloat16, widened
+from asynclog.proto import HistogramProto
 
 MAX_BINS = 1_000_000
 
@@ -26,7 +26,7 @@ def draft(tag: str, values: Any, bins: Any, max_bins: Any) -> Draft:
     tag = check_tag(tag)
     if not (max_bins is None or (isinstance(max_bins, numbers.Integral) and int(max_bins) > 0)):
         raise invalid(tag, f"max_bins={show(max_bins)}; use a whole number above 0")
-    array, bins = as_real_array(tag, values), _check_bins(tag, bins)
+    array, bins = as_real_or_bfloat16(tag, values), _check_bins(tag, bins)
     if not isinstance(bins, str):
         buckets = bins if isinstance(bins, int) else len(bins)
     else:  # a rule's count is not known yet, and only far outliers bring it above that of values
@@ -56,6 +56,7 @@ def _check_bins(tag: str, bins: Any) -> str | int | Array:
 def _encode(
     note: Note, tag: str, array: Array, bins: Any, max_bins: int | None
 ) -> wire.Parts | None:
+    array = widened(array)
     values = array[np.isfinite(array)].astype(np.float64)
     if not len(values):
         note(tag, "empty", "a histogram without finite values was skipped")
@@ -72,16 +73,9 @@ def _encode(
     limits = np.nan_to_num(edges[filled[0] : filled[-1] + 2], neginf=low, posinf=high)
     with np.errstate(over="ignore", invalid="ignore"):
         total, squares = np.nan_to_num([values.sum(), np.einsum("i,i->", values, values)])
-    message = HistogramProto(
-        min=low,
-        max=high,
-        num=len(values),
-        sum=total,
-        sum_squares=squares,
-        bucket_limit=limits.tolist(),
-        bucket=[0, *counts[filled[0] : filled[-1] + 1].tolist()],
-    )
-    return wire.summary_of(Summary.Value(tag=tag, histo=message))
+    statistics = HistogramProto(min=low, max=high, num=len(values), sum=total, sum_squares=squares)
+    counts = np.append(0, counts[filled[0] : filled[-1] + 1])
+    return histogram.counted_event(tag, statistics.SerializeToString(), limits, counts)
 
 
 def _count(values: Array, bins: Any, max_bins: int | None) -> tuple[Array, Array]:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import codecs
-import io
+import itertools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,8 @@ from asynclog._summaries.draft import (
     invalid,
 )
 from asynclog._summaries.inputs import batches, cells, pixels
-from asynclog._summaries.inputs.arrays import Array, as_real_array
+from asynclog._summaries.inputs.arrays import Array, as_real_or_bfloat16, widened
+from asynclog._summaries.pacing import joined, paced, slices
 from asynclog._util.folder_names import folder_name
 from asynclog.proto.plugins_pb2 import ProjectorConfig
 
@@ -34,6 +35,7 @@ KIND = "embeddings"
 _CONFIG = "projector_config.pbtxt"
 _SHOWN_POINTS = 100_000
 _NUMBER_BYTES = len("-1.23456789e-10\t")
+_SLICE_NUMBERS = 4096
 _MAX_SPRITE_SIDE = 8192
 # The Projector's TSV has no escapes, and it skips blank lines, which shifts all later labels.
 _SEPARATORS = re.compile(r"\r\n|[\t\n\r]")
@@ -54,12 +56,12 @@ def draft(
     value_range: Any,
 ) -> Draft:
     tag = check_tag(tag)
-    vectors = as_real_array(tag, vectors)
+    vectors = as_real_or_bfloat16(tag, vectors)
     if vectors.ndim != 2 or not vectors.size:
         raise invalid(tag, f"vectors have the shape (points, dimensions), not {vectors.shape}")
     check_size(tag, 4 * vectors.size)
     grid = None if labels is None else _as_grid(tag, labels, columns)
-    if grid is not None and (count := max(map(len, grid.columns), default=0)) != len(vectors):
+    if grid is not None and (count := grid.row_count) != len(vectors):
         raise invalid(tag, f"there are {count} labels for {len(vectors)} vectors")
     if images is not None:
         images = batches.as_batch(tag, images, layout, "N", value_range is not None)
@@ -70,8 +72,8 @@ def draft(
         codecs.lookup(codec)
     size = _NUMBER_BYTES * vectors.size + (0 if images is None else png.max_size(images.shape))
     if grid is not None:
-        size += sum(
-            cells.utf8_size("".join(column)) + len(_BLANK) * count for column in grid.columns
+        size += grid.max_size(cells.max_utf8_size) + (len(_BLANK) + 1) * len(grid.columns) * (
+            count + 1
         )
     inputs = tag, step, vectors, grid, images, pixels.check_value_range(tag, value_range)
     return Draft(KIND, (), _encode, inputs, saves_files=True, encoded_size=size, label=tag)
@@ -79,7 +81,9 @@ def draft(
 
 def _as_grid(tag: str, labels: Any, columns: Any) -> cells.Grid:
     if not (cells.is_frame(labels) or isinstance(labels, Mapping)):
-        labels = cells.as_list(tag, labels, "the labels")
+        # A table in an array stays one, which is quicker to copy than its rows.
+        if columns is None or len(getattr(labels, "shape", ())) != 2:
+            labels = cells.as_column(tag, labels, "the labels")
         if columns is None and not cells.are_records(labels):
             labels = {"label": labels}
     return cells.as_grid(tag, labels, columns)
@@ -91,7 +95,7 @@ def _encode(
     step: int,
     vectors: Array,
     labels: cells.Grid | None,
-    images: Array | None,
+    images: pixels.Pixels | None,
     value_range: pixels.ValueRange | None,
 ) -> SaveFiles:
     if len(vectors) > _SHOWN_POINTS:
@@ -101,7 +105,7 @@ def _encode(
         tensor_name=f"{_URL_SYNTAX.sub(_look_alike, tag)}:{step:05d}",
         tensor_path=f"{folder}/tensors.tsv",
     )
-    files = {entry.tensor_path: _vectors_file(note, tag, vectors)}
+    files = {entry.tensor_path: _vectors_file(note, tag, widened(vectors))}
     if labels is not None:
         entry.metadata_path = f"{folder}/metadata.tsv"
         files[entry.metadata_path] = _labels_file(labels)
@@ -124,17 +128,25 @@ def _vectors_file(note: Note, tag: str, vectors: Array) -> bytes:
     if not (finite := np.isfinite(vectors)).all():  # one would spoil the projection of all points
         note(tag, "non-finite", "NaN and infinite components of an embedding were written as 0")
         vectors[~finite] = 0
-    file = io.BytesIO()
-    np.savetxt(file, vectors, "%.9g", "\t")  # nine digits tell any two float32 apart
-    return file.getvalue()
+    return b"".join(joined(_vector_lines(vectors)))
+
+
+def _vector_lines(vectors: Array) -> Iterator[bytes]:
+    points, dimensions = vectors.shape
+    for rows in slices(points, _SLICE_NUMBERS // dimensions):
+        for columns in slices(dimensions, _SLICE_NUMBERS):
+            block = vectors[rows, columns]
+            # Nine digits tell any two float32 apart.
+            line = b"%.9g\t" * (block.shape[1] - 1) + b"%.9g"
+            line += b"\n" if columns.stop >= dimensions else b"\t"
+            yield line * len(block) % tuple(itertools.chain(*block.tolist()))
 
 
 def _labels_file(labels: cells.Grid) -> bytes:
     # The Projector takes the first line for a header exactly when there are several columns.
     header = [labels.header] if labels.header and len(labels.header) > 1 else []
-    rows = [*header, *zip(*labels.columns, strict=True)]
-    lines = ("\t".join(map(_as_label, row)) + "\n" for row in rows)
-    return "".join(lines).encode(errors="backslashreplace")
+    rows = paced(itertools.chain(header, labels.rows()))
+    return b"".join(joined(cells.utf8("\t".join(map(_as_label, row)) + "\n") for row in rows))
 
 
 def _as_label(text: str) -> str:
@@ -149,8 +161,10 @@ def _shrink(thumbnails: Array, side: int) -> Array:
     if longest <= room:
         return thumbnails
     height, width = (max(1, length * room // longest) for length in (height, width))
-    resized = [np.asarray(pixels.to_pillow(one).resize((width, height))) for one in thumbnails]
-    return np.stack(resized).reshape(-1, height, width, channels)
+    resized = np.empty((len(thumbnails), height, width, channels), np.uint8)
+    for index, thumbnail in paced(enumerate(thumbnails)):
+        resized[index] = np.atleast_3d(pixels.to_pillow(thumbnail).resize((width, height)))
+    return resized
 
 
 def _save(

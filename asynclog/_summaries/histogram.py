@@ -16,7 +16,7 @@ import numpy as np
 
 from asynclog._formats import wire
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid
-from asynclog._summaries.inputs.arrays import Array, as_real_array
+from asynclog._summaries.inputs.arrays import Array, as_real_or_bfloat16, widened
 from asynclog._summaries.inputs.messages import as_message, is_message
 from asynclog.proto import HistogramProto
 
@@ -37,7 +37,8 @@ def draft(tag: str, values: Any) -> Draft:
     tag = check_tag(tag)
     if is_message(values):
         return _ready_made(tag, as_message(HistogramProto, values, tag))
-    return Draft(KIND, (tag,), _encode, (tag, as_real_array(tag, values)), encoded_size=_MAX_BYTES)
+    array = as_real_or_bfloat16(tag, values)
+    return Draft(KIND, (tag,), _encode, (tag, array), encoded_size=_MAX_BYTES)
 
 
 def _ready_made(tag: str, histogram: HistogramProto) -> Draft:
@@ -60,7 +61,7 @@ def _ready_made(tag: str, histogram: HistogramProto) -> Draft:
 
 
 def _encode(note: Note, tag: str, array: Array) -> wire.Parts | None:
-    values = _sorted_finite(array)
+    values = _sorted_finite(widened(array))
     if not len(values):
         note(tag, "empty", "a histogram without finite values was skipped")
         return None
@@ -74,6 +75,11 @@ def _encode(note: Note, tag: str, array: Array) -> wire.Parts | None:
     statistics = _STATISTICS.pack(
         0x09, low, 0x11, high, 0x19, len(values), 0x21, total, 0x29, squares
     )
+    return counted_event(tag, statistics, limits, counts)
+
+
+def counted_event(tag: str, statistics: bytes, limits: Array, counts: Array) -> wire.Parts:
+    """`statistics` is a serialized `HistogramProto` without buckets."""
     return _event(
         tag,
         statistics,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import enum
+import itertools
 import math
 import os
 import time
@@ -24,6 +25,7 @@ from asynclog._summaries.draft import Draft, Note, encodable, explain, show
 from asynclog._summaries.inputs import nesting
 from asynclog._summaries.inputs.arrays import as_array
 from asynclog._summaries.inputs.cells import as_list
+from asynclog._summaries.pacing import slices
 from asynclog._summaries.plugin import plugin_value
 from asynclog.errors import InvalidValueError
 from asynclog.proto.plugins_pb2 import HParamsPluginData
@@ -37,22 +39,22 @@ Plain = bool | float | str
 _EXACT_INTEGERS = 2**53  # the table holds doubles, which would round a larger seed
 _MAX_INTEGER_BITS = 14_284  # 4,300 digits, which is as many as Python prints
 _LISTED_ITEMS = 1000
+_ENTRY_BYTES = 256  # a name and a value as Python objects, and their place in a dict
+_SLICE_ENTRIES = 256
 _HParam = HParamsPluginData.Experiment.HParam
 _TYPES = {str: _HParam.STRING, bool: _HParam.BOOL, float: _HParam.FLOAT64}
 
 
 def draft(values: Mapping[str, Plain]) -> Draft:
     """No experiment is declared, since one would hide the columns of every other run."""
-    return _draft(_start(values)) if values else Draft(KIND, (), _skip, ())
+    return _draft(values) if values else Draft(KIND, (), _skip, ())
 
 
 def finished_draft(values: Mapping[str, Plain], metrics: Iterable[str], domains: Any) -> Draft:
     """A session that has ended. Only an experiment can carry `domains`, so they bring one."""
     end = HParamsPluginData.SessionEnd(status=HParamsPluginData.SessionEnd.SUCCESS)
-    parts = [_start(values), HParamsPluginData(session_end_info=end)]
-    if domains:
-        parts.insert(0, _experiment(values, metrics, domains))
-    return _draft(*parts)
+    experiment = _experiment(values, metrics, domains).SerializeToString() if domains else b""
+    return _draft(values, experiment, HParamsPluginData(session_end_info=end).SerializeToString())
 
 
 def flatten(config: Any, skip: Callable[[str], None] | None = None) -> dict[str, Plain]:
@@ -106,6 +108,8 @@ def _fields(value: Any) -> nesting.Fields | None:
 
 
 def _plain(value: Any) -> Plain:
+    if type(value) is str:
+        return encodable(value)
     value = _without_arrays(value)
     if isinstance(value, Decimal | Fraction):
         value = float(value)
@@ -162,12 +166,6 @@ def _as_value(value: Plain) -> Value:
     return Value(string_value=value) if isinstance(value, str) else Value(number_value=value)
 
 
-def _start(values: Mapping[str, Plain]) -> HParamsPluginData:
-    hparams = {name: _as_value(value) for name, value in values.items()}
-    start = HParamsPluginData.SessionStart(hparams=hparams, start_time_secs=time.time())
-    return HParamsPluginData(session_start_info=start)
-
-
 def _experiment(
     values: Mapping[str, Plain], metrics: Iterable[str], domains: Any
 ) -> HParamsPluginData:
@@ -184,14 +182,37 @@ def _experiment(
     return data
 
 
-def _draft(*parts: HParamsPluginData) -> Draft:
+def _draft(values: Mapping[str, Plain], experiment: bytes = b"", end: bytes = b"") -> Draft:
+    """`experiment` and `end` are serialized `HParamsPluginData`, or empty."""
+    texts = [*values, *(value for value in values.values() if isinstance(value, str))]
+    # No character takes more than four bytes, in memory or in the event.
+    size = 4 * sum(map(len, texts)) + _ENTRY_BYTES * len(values) + len(experiment)
+    inputs = dict(values), time.time(), experiment, end
+    return Draft(KIND, (), _encode, inputs, encoded_size=size)
+
+
+def _encode(
+    note: Note, values: dict[str, Plain], start_time: float, experiment: bytes, end: bytes
+) -> wire.Parts:
+    # Serialized messages merge when they are put end to end, so each can hold a few entries.
+    session, entries = HParamsPluginData.SessionStart, iter(values.items())
+    start = []
+    for _ in slices(len(values), _SLICE_ENTRIES):
+        some = {name: _as_value(value) for name, value in itertools.islice(entries, _SLICE_ENTRIES)}
+        start.append(session(hparams=some).SerializeToString())
+    start.append(session(start_time_secs=start_time).SerializeToString())
+    contents: dict[str, wire.Parts] = {
+        "experiment": [experiment],
+        "session_start_info": wire.field(HParamsPluginData.SESSION_START_INFO_FIELD_NUMBER, *start),
+        "session_end_info": [end],
+    }
     # Without the empty tensor, TensorBoard's Python loader fails for the whole dashboard.
     nothing = tensor_proto.encode(np.empty(0, np.float32))
-    values: wire.Parts = []
-    for part in parts:
-        tag = f"_hparams_/{part.WhichOneof('data')}"
-        values += plugin_value(KIND, tag, nothing, part.SerializeToString())
-    return Draft(KIND, (), lambda _, body: body, (wire.summary(*values),))
+    parts: wire.Parts = []
+    for name, content in contents.items():
+        if any(content):
+            parts += plugin_value(KIND, f"_hparams_/{name}", nothing, *content)
+    return wire.summary(*parts)
 
 
 def _skip(note: Note) -> None:

@@ -11,7 +11,8 @@ import numpy as np
 from asynclog._formats import png, wire
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
 from asynclog._summaries.inputs import pixels
-from asynclog._summaries.inputs.arrays import Array, as_real_array
+from asynclog._summaries.inputs.arrays import Array, as_real_or_bfloat16
+from asynclog._summaries.pacing import paced
 from asynclog.proto import Summary
 
 KIND = "images"
@@ -43,18 +44,40 @@ def draft(tag: str, image: Any, layout: str | None, value_range: Any, format: st
 
 def list_draft(tag: str, images: Any, layout: str | None, value_range: Any, format: str) -> Draft:
     tag = check_tag(tag)
-    if hasattr(images, "shape"):
-        images = as_real_array(tag, images)
-        if images.ndim not in (3, 4):
-            raise invalid(tag, f"a batch of images has 3 or 4 axes, not the shape {images.shape}")
-    elif not isinstance(images, Iterable) or isinstance(images, str | bytes | bytearray | Mapping):
-        raise invalid(tag, f"expected a list or a batch of images, got {show(images)}")
     if isinstance(layout, str):
         layout = layout.upper().removeprefix("N")
-    tagged = ((check_tag(f"{tag}/image/{index}"), image) for index, image in enumerate(images))
+    if hasattr(images, "shape"):
+        return _batch_draft(tag, as_real_or_bfloat16(tag, images), layout, value_range, format)
+    if not isinstance(images, Iterable) or isinstance(images, str | bytes | bytearray | Mapping):
+        raise invalid(tag, f"expected a list or a batch of images, got {show(images)}")
+    tagged = ((check_tag(_item_tag(tag, index)), image) for index, image in enumerate(images))
     # A generator may fill one buffer again and again.
-    copy_now = not isinstance(images, Sequence | np.ndarray)
-    return _draft(tag, tagged, layout, value_range, format, copy_now)
+    return _draft(tag, tagged, layout, value_range, format, not isinstance(images, Sequence))
+
+
+def _item_tag(tag: str, index: int) -> str:
+    return f"{tag}/image/{index}"
+
+
+def _batch_draft(
+    tag: str, batch: Array, layout: str | None, value_range: Any, format: str
+) -> Draft:
+    """The images are alike, so one is checked, and all are copied at once."""
+    if batch.ndim not in (3, 4):
+        raise invalid(tag, f"a batch of images has 3 or 4 axes, not the shape {batch.shape}")
+    as_png = _check_format(tag, format)
+    value_range = pixels.check_value_range(tag, value_range)
+    encoded_size = 0
+    if len(batch):
+        last_tag = check_tag(_item_tag(tag, len(batch) - 1))
+        layout = layout or pixels.infer_layout(last_tag, batch.shape[1:])
+        picture = pixels.arrange(last_tag, batch[-1], layout, "HWC")
+        each = _max_size(last_tag, picture.shape, as_png) + len(last_tag.encode())
+        encoded_size = len(batch) * each
+        check_size(tag, batch.size)
+    tags = tuple(_item_tag(tag, index) for index in range(len(batch)))
+    inputs = tag, tags, value_range, as_png, layout, batch
+    return Draft(KIND, tags, _encode_batch, inputs, encoded_size=encoded_size)
 
 
 def _draft(
@@ -65,13 +88,9 @@ def _draft(
     format: str,
     copy_now: bool = False,
 ) -> Draft:
-    if not isinstance(format, str) or format.lower() not in ("png", "jpeg", "jpg"):
-        raise invalid(name, f"format={show(format)}; use 'png' or 'jpeg'")
-    as_png = format.lower() == "png"
-    if not as_png:
-        pixels.load_pillow()
+    as_png = _check_format(name, format)
     value_range = pixels.check_value_range(name, value_range)
-    sources: dict[str, Array | EncodedImage] = {}
+    sources: dict[str, pixels.Pixels | EncodedImage] = {}
     size = encoded_size = 0
     for tag, image in images:
         if isinstance(image, bytes | bytearray | memoryview):
@@ -80,15 +99,28 @@ def _draft(
             encoded_size += len(encoded.data[0])
         else:
             picture = pixels.as_picture(tag, image, layout, value_range is not None)
-            if not as_png and max(picture.shape) > _JPEG_MAX_SIDE:
-                raise invalid(tag, f"a JPEG is at most {_JPEG_MAX_SIDE:,} pixels a side; use PNG")
-            sources[tag] = picture.copy() if copy_now else picture
+            encoded_size += _max_size(tag, picture.shape, as_png)
             size += picture.size
-            encoded_size += png.max_size(picture.shape) + (0 if as_png else _JPEG_HEADER_BYTES)
+            sources[tag] = picture.copy() if copy_now and type(picture) is np.ndarray else picture
         check_size(name, size)
     tags = tuple(sources)
     inputs = name, tags, value_range, as_png, *sources.values()
     return Draft(KIND, tags, _encode, inputs, encoded_size=encoded_size)
+
+
+def _check_format(tag: str, format: object) -> bool:
+    """Whether it is PNG."""
+    if not isinstance(format, str) or format.lower() not in ("png", "jpeg", "jpg"):
+        raise invalid(tag, f"format={show(format)}; use 'png' or 'jpeg'")
+    if format.lower() != "png":
+        pixels.load_pillow()
+    return format.lower() == "png"
+
+
+def _max_size(tag: str, shape: tuple[int, ...], as_png: bool) -> int:
+    if not as_png and max(shape) > _JPEG_MAX_SIDE:
+        raise invalid(tag, f"a JPEG is at most {_JPEG_MAX_SIDE:,} pixels a side; use PNG")
+    return png.max_size(shape) + (0 if as_png else _JPEG_HEADER_BYTES)
 
 
 def _identify(tag: str, data: bytes) -> EncodedImage:
@@ -103,19 +135,32 @@ def _identify(tag: str, data: bytes) -> EncodedImage:
         ) from error
 
 
+def _encode_batch(
+    note: Note,
+    name: str,
+    tags: tuple[str, ...],
+    value_range: pixels.ValueRange | None,
+    as_png: bool,
+    layout: str | None,
+    batch: Array,
+) -> wire.Parts | None:
+    pictures = [pixels.arrange(name, image, layout, "HWC") for image in paced(batch)]
+    return _encode(note, name, tags, value_range, as_png, *pictures)
+
+
 def _encode(
     note: Note,
     name: str,
     tags: tuple[str, ...],
     value_range: pixels.ValueRange | None,
     as_png: bool,
-    *sources: Array | EncodedImage,
+    *sources: pixels.Pixels | EncodedImage,
 ) -> wire.Parts | None:
     if not sources:
         note(name, "empty", "an empty list of images was skipped")
         return None
     values: wire.Parts = []
-    for tag, source in zip(tags, sources, strict=True):
+    for tag, source in paced(zip(tags, sources, strict=True)):
         if not isinstance(source, EncodedImage):
             picture = pixels.to_uint8(note, name, source, value_range)
             source = _png(picture) if as_png else _jpeg(picture)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,21 +26,24 @@ _UNIT_COLOR_PEAK = 2
 def draft(tag: str, vertices: Any, faces: Any, colors: Any, config: Any) -> Draft:
     tag = check_tag(tag)
     points = _triples(tag, "vertices", vertices)
-    parts = {_VERTEX: points}
+    # Each part as it came, which is the cheapest to copy, and the shape that it is spread to.
+    parts = {_VERTEX: (points, points.shape)}
     if faces is not None and (triangles := _triples(tag, "faces", faces)).size:
         _check_indices(tag, triangles, points.shape[1])
-        parts[_FACE] = _spread(tag, "faces", triangles, (len(points), triangles.shape[1], 3))
+        shape = len(points), triangles.shape[1], 3
+        parts[_FACE] = triangles, _spread(tag, "faces", triangles, shape).shape
     if colors is not None:
         colors = as_real_array(tag, colors)
         if colors.shape[-1:] not in ((3,), (4,)):
             raise invalid(tag, f"colors are RGB or RGBA, not of the shape {colors.shape}")
-        parts[_COLOR] = _spread(tag, "colors", colors[..., :3], points.shape)
-    size = sum(4 * part.size for part in parts.values())
+        parts[_COLOR] = colors, _spread(tag, "colors", colors[..., :3], points.shape).shape
+    shapes = {content: shape for content, (_, shape) in parts.items()}
+    size = 4 * sum(map(math.prod, shapes.values()))
     check_size(tag, size)
     tags = tuple(_part_tag(tag, content) for content in parts)
     config = _as_json(tag, config)
     size += len(parts) * (len(config) + len(tag.encode()))  # each part's metadata has both
-    inputs = tag, config, tuple(parts), *parts.values()
+    inputs = tag, config, shapes, *(array for array, _ in parts.values())
     return Draft(KIND, tags, _encode, inputs, encoded_size=size)
 
 
@@ -60,13 +64,18 @@ def _spread(tag: str, name: str, array: Array, shape: tuple[int, ...]) -> Array:
 
 
 def _check_indices(tag: str, faces: Array, vertices: int) -> None:
-    if not (faces.min() >= 0 and faces.max() < vertices):
+    if faces.dtype.kind == "i" and faces.itemsize >= 4:
+        # One pass in place of two: read as unsigned, a negative index is a huge one.
+        are_inside = faces.view(faces.dtype.str.replace("i", "u")).max() < vertices
+    else:
+        are_inside = faces.min() >= 0 and faces.max() < vertices
+    if not are_inside:
         raise invalid(
             tag,
             f"the faces use indices from {faces.min()} to {faces.max()}, "
             f"but there are {vertices} vertices, counted from 0",
         )
-    if faces.dtype.kind == "f" and (faces % 1).any():
+    if faces.dtype.kind == "f" and (faces != np.trunc(faces)).any():
         raise invalid(tag, "faces are indices of vertices, which are whole numbers")
 
 
@@ -92,33 +101,35 @@ def _encode(
     note: Note,
     tag: str,
     config: str,
-    contents: tuple[MeshPluginData.ContentType, ...],
+    shapes: dict[MeshPluginData.ContentType, tuple[int, ...]],
     *arrays: Array,
 ) -> wire.Parts | None:
     if not arrays[0].size:
         note(tag, "empty", "a mesh without vertices was skipped")
         return None
     values: wire.Parts = []
-    for content, array in zip(contents, arrays, strict=True):
+    for (content, shape), array in zip(shapes.items(), arrays, strict=True):
         if content == _VERTEX:
             array = _as_positions(note, tag, array)
+        elif content == _FACE:
+            array = array.astype(np.int32, copy=False)
         else:
-            array = array.astype(np.int32) if content == _FACE else _as_colors(note, tag, array)
+            array = _as_colors(note, tag, array[..., :3])
         details = MeshPluginData(
             name=tag,
             content_type=content,
             json_config=config,
-            shape=array.shape,
-            components=sum(1 << present for present in contents),
+            shape=shape,
+            components=sum(1 << present for present in shapes),
         )
-        tensor = tensor_proto.encode(array)
+        tensor = tensor_proto.encode(np.broadcast_to(array, shape))
         values += plugin_value(KIND, _part_tag(tag, content), tensor, details.SerializeToString())
     return wire.summary(*values)
 
 
 def _as_positions(note: Note, tag: str, vertices: Array) -> Array:
     with np.errstate(over="ignore"):
-        positions = vertices.astype(np.float32)
+        positions = vertices.astype(np.float32, copy=False)
     if not (finite := np.isfinite(positions)).all():  # one would leave the camera without an aim
         note(tag, "non-finite", "NaN and infinite coordinates of a mesh were written as 0")
         positions[~finite] = 0

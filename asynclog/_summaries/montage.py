@@ -13,13 +13,14 @@ from asynclog._summaries import image
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
 from asynclog._summaries.inputs import batches, cells, pixels
 from asynclog._summaries.inputs.arrays import Array, as_real_array
+from asynclog._summaries.pacing import paced
 
 _GRID_COLUMNS = 8
 _OUTLINE_WIDTH = 2
 _FAR_OUTSIDE = 2**20  # Pillow's drawing overflows on coordinates that are much larger
 
 
-def grid_draft(tag: str, batch: Array, value_range: pixels.ValueRange | None) -> Draft:
+def grid_draft(tag: str, batch: pixels.Pixels, value_range: pixels.ValueRange | None) -> Draft:
     """`batch` has the shape (count, height, width, channels)."""
     tag = check_tag(tag)
     check_size(tag, batch.size)
@@ -29,7 +30,7 @@ def grid_draft(tag: str, batch: Array, value_range: pixels.ValueRange | None) ->
 
 def boxes_draft(
     tag: str,
-    batch: Array,
+    batch: pixels.Pixels,
     value_range: pixels.ValueRange | None,
     boxes: Any,
     labels: Any,
@@ -63,7 +64,7 @@ def _load_drawing() -> None:
 
 
 def _encode_grid(
-    note: Note, tag: str, batch: Array, value_range: pixels.ValueRange | None
+    note: Note, tag: str, batch: pixels.Pixels, value_range: pixels.ValueRange | None
 ) -> wire.Parts:
     return _event(tag, _grid(pixels.to_uint8(note, tag, batch, value_range)))
 
@@ -71,7 +72,7 @@ def _encode_grid(
 def _encode_boxes(
     note: Note,
     tag: str,
-    batch: Array,
+    batch: pixels.Pixels,
     value_range: pixels.ValueRange | None,
     boxes: Array,
     labels: list[str] | None,
@@ -85,7 +86,7 @@ def _encode_boxes(
     picture = _grid(pixels.to_uint8(note, tag, batch, value_range))
     canvas = pixels.to_pillow(picture).convert("RGB" if picture.shape[2] % 2 else "RGBA")
     pen = ImageDraw.Draw(canvas)
-    for index, box in enumerate(boxes.astype(float).clip(-_FAR_OUTSIDE, _FAR_OUTSIDE)):
+    for index, box in paced(enumerate(boxes.astype(float).clip(-_FAR_OUTSIDE, _FAR_OUTSIDE))):
         if np.isnan(box).any():
             note(tag, "boxes", "a box with a NaN corner was left out")
             continue

@@ -11,6 +11,7 @@ from asynclog._formats import wire
 from asynclog._summaries import tensor_proto
 from asynclog._summaries.draft import Draft, Note, check_tag, invalid, show
 from asynclog._summaries.inputs.arrays import Array, as_real_array
+from asynclog._summaries.pacing import slices
 from asynclog._summaries.plugin import plugin_value
 from asynclog.proto.plugins_pb2 import PrCurvePluginData
 
@@ -18,6 +19,7 @@ KIND = "pr_curves"
 MAX_THRESHOLDS = 100_000
 
 _THRESHOLD_BYTES = 6 * 8  # four counts, precision and recall, as doubles
+_SLICE_SCORES = 2**20  # `bincount` holds the interpreter lock for part of its work
 _ROUNDING = 1e-5  # how far a sum of probabilities may stray past 0 or 1
 
 
@@ -68,7 +70,7 @@ def _check_ranges(tag: str, labels: Array, scores: Array, weights: Array) -> Non
             f"scores from {low:g} to {high:g} look like logits; "
             "pass probabilities from 0 to 1, such as their sigmoid",
         )
-    if not (labels.min() >= 0 and labels.max() <= 1):
+    if labels.dtype.kind != "b" and not (labels.min() >= 0 and labels.max() <= 1):
         raise invalid(
             tag,
             f"labels from {labels.min():g} to {labels.max():g} are not binary; "
@@ -81,23 +83,35 @@ def _check_ranges(tag: str, labels: Array, scores: Array, weights: Array) -> Non
 def _encode(
     note: Note, tag: str, labels: Array, scores: Array, weights: Array, thresholds: int
 ) -> wire.Parts | None:
-    known = ~np.isnan(scores)
-    if not known.any():
+    weights = np.broadcast_to(weights, scores.shape)
+    labels, scores, weights = labels.reshape(-1), scores.reshape(-1), weights.reshape(-1)
+    counts, known = np.zeros((2, thresholds)), 0
+    for part in slices(len(scores), _SLICE_SCORES):
+        known += _count(labels[part], scores[part], weights[part], counts)
+    if not known:
         note(tag, "empty", "a PR curve without usable scores was skipped")
         return None
-    if not known.all():
-        note(tag, "non-finite", f"{(~known).sum()} NaN scores were left out of a PR curve")
-    weights = np.broadcast_to(weights, scores.shape)[known].astype(np.float64)
+    if known < len(scores):
+        note(tag, "non-finite", f"{len(scores) - known} NaN scores were left out of a PR curve")
+    true, false = counts[:, ::-1].cumsum(axis=1)[:, ::-1]
+    precision, recall = _ratio(true, true + false), _ratio(true, true[:1])
+    return _event(tag, np.stack([true, false, false[0] - false, true[0] - true, precision, recall]))
+
+
+def _count(labels: Array, scores: Array, weights: Array, counts: Array) -> int:
+    """Add the positives and negatives to `counts`, each at the highest threshold that it passes.
+
+    Returns how many scores are not NaN.
+    """
+    known, thresholds = ~np.isnan(scores), counts.shape[1]
+    weights = weights[known].astype(np.float64)
     positive = labels[known] * weights
     # In the scores' own precision, so that a float32 0.7 reaches the threshold 0.7.
     scores = scores[known].astype(np.promote_types(scores.dtype, np.float32)).clip(0, 1)
     highest_passed = (scores * (thresholds - 1)).astype(np.intp)
-    true, false = (
-        np.bincount(highest_passed, share, thresholds)[::-1].cumsum()[::-1]
-        for share in (positive.astype(np.float64), (weights - positive).astype(np.float64))
-    )
-    precision, recall = _ratio(true, true + false), _ratio(true, true[:1])
-    return _event(tag, np.stack([true, false, false[0] - false, true[0] - true, precision, recall]))
+    for row, share in zip(counts, (positive, weights - positive), strict=True):
+        row += np.bincount(highest_passed, share.astype(np.float64), thresholds)
+    return len(scores)
 
 
 def _ratio(part: Array, whole: Array) -> Array:

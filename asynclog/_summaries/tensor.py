@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
-
-import numpy as np
 
 from asynclog._formats import wire
 from asynclog._summaries import tensor_proto
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
-from asynclog._summaries.inputs.arrays import Array, as_array, is_torch_tensor
+from asynclog._summaries.inputs.arrays import Array, as_array, bfloat16_bits, is_bfloat16
 from asynclog.proto import SummaryMetadata
 from asynclog.proto.tensor_pb2 import DT_BFLOAT16, DataType
 
@@ -22,8 +19,8 @@ _METADATA = SummaryMetadata(plugin_data={"plugin_name": KIND}).SerializeToString
 
 def draft(tag: str, tensor: Any) -> Draft:
     tag = check_tag(tag)
-    if "bfloat16" in str(getattr(tensor, "dtype", "")):
-        array, code = _bfloat16_bits(tag, tensor), DT_BFLOAT16
+    if is_bfloat16(tensor):
+        array, code = bfloat16_bits(tag, tensor), DT_BFLOAT16
     else:
         array = as_array(tag, tensor)
         stored = array.dtype.newbyteorder("<") if array.dtype.kind in "biufc" else None
@@ -33,14 +30,6 @@ def draft(tag: str, tensor: Any) -> Draft:
         code = tensor_proto.DTYPE_CODES[stored]
     check_size(tag, array.nbytes)
     return Draft(KIND, (tag,), _encode, (tag, array, code))
-
-
-def _bfloat16_bits(tag: str, tensor: Any) -> Array:
-    if is_torch_tensor(tensor):
-        return as_array(tag, tensor.detach().to_dense().view(sys.modules["torch"].int16))
-    if type(tensor).__module__ == "mlx.core":
-        return as_array(tag, tensor.view(sys.modules["mlx.core"].uint16))
-    return np.asarray(tensor).view(np.uint16)
 
 
 def _encode(note: Note, tag: str, array: Array, code: DataType) -> wire.Parts:

@@ -7,25 +7,28 @@ show as typed is escaped and wrapped in one, which also holds when the viewer tu
 from __future__ import annotations
 
 import html
+import itertools
 import re
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from asynclog._formats import wire
 from asynclog._summaries import tensor_proto
 from asynclog._summaries.draft import Draft, Note, check_tag, invalid, show
 from asynclog._summaries.inputs import cells
+from asynclog._summaries.pacing import joined, paced, slices
 from asynclog._summaries.plugin import plugin_value
 from asynclog.proto.plugins_pb2 import TextPluginData
+from asynclog.proto.tensor_pb2 import DT_STRING
 
 KIND = "text"
 # TensorBoard serves all the steps of a tag in one reply of at most 256 MiB.
 MAX_CHARACTERS = 2**26
 
 _SHORT_CELL = 24  # any float64 fits
-_CELL_BYTES = 40  # its elements, and the field that holds it
+_CELL_BYTES = 20  # its element, and the field that holds it. A heading has two elements.
+_SLICE_CHARACTERS = 2**15
 _COLLAPSING_SPACE = re.compile(r"(?<![^ \n]) ")  # at the start of a line, or after another
 _ELEMENT = re.compile(r"</?(?:p|pre|code|strong)>")
 _UNESCAPES = {
@@ -46,17 +49,14 @@ def draft(tag: str, text: Any, markdown: bool) -> Draft:
         raise invalid(tag, f"text is a string, not {show(text)}; write_table takes rows")
     _check_length(tag, len(text))
     text = str.__str__(text)
-    size = cells.utf8_size(text) if markdown else _escaped_size(text)
+    size = cells.max_utf8_size(text) if markdown else _max_html_size(text)
     return Draft(KIND, (tag,), _encode_text, (tag, text, bool(markdown)), encoded_size=size)
 
 
 def table_draft(tag: str, rows: Any, columns: Any) -> Draft:
     tag = check_tag(tag)
     grid = cells.as_grid(tag, rows, columns, partial(_check_length, tag))
-    size = sum(
-        _escaped_size("".join(texts)) + _CELL_BYTES * len(texts)
-        for texts in (grid.header or [], *grid.columns)
-    )
+    size = grid.max_size(_max_html_size) + _CELL_BYTES * len(grid.columns) * (grid.row_count + 2)
     return Draft(KIND, (tag,), _encode_table, (tag, grid), encoded_size=size)
 
 
@@ -70,40 +70,76 @@ def _check_length(tag: str, characters: int) -> None:
         raise invalid(tag, f"{characters:,} characters is over the limit of {MAX_CHARACTERS:,}")
 
 
-def _escaped_size(text: str) -> int:
+def _max_html_size(text: str) -> int:
     """The most bytes for this text as HTML: an escape adds up to five."""
-    escapes = sum(map(text.count, "&<>\t\n")) + 2 * text.count("  ")
-    return cells.utf8_size(text) + 5 * escapes
+    if len(text) > cells.MEASURED_CHARACTERS:
+        return cells.MAX_CHARACTER_BYTES * len(text)
+    escapes = sum(map(text.count, ("&", "<", ">", "\t", "\n", "\n "))) + 2 * text.count("  ")
+    return cells.max_utf8_size(text) + 5 * escapes
 
 
 def _encode_text(note: Note, tag: str, text: str, markdown: bool) -> wire.Parts:
-    if not markdown:
-        text = f"<pre><code>{_rigid(text)}</code></pre>"
-    return _event(tag, _utf8(text), as_typed=not markdown)
+    item = (
+        _item("", text, str, "")
+        if markdown
+        else _item("<pre><code>", text, _rigid, "</code></pre>")
+    )
+    return _event(tag, (), item, as_typed=not markdown)
 
 
 def _encode_table(note: Note, tag: str, grid: cells.Grid) -> wire.Parts | None:
-    # The dashboard breaks lines anywhere, so a column of long text would squeeze a column of
-    # numbers down to one digit a line. Short columns and headings are therefore made rigid.
-    are_short = [all(map(_is_short, column)) for column in grid.columns]
-    rows = [list(map(_cell, row, are_short)) for row in zip(*grid.columns, strict=True)]
-    if grid.header is not None:
-        rows.insert(0, [_cell(name, _is_short(name), bold=True) for name in grid.header])
-    if not (rows and rows[0]):
+    shape = grid.row_count + (grid.header is not None), len(grid.columns)
+    if 0 in shape:
         note(tag, "empty", "a table without cells was skipped")
         return None
-    return _event(tag, rows, as_typed=True)
+    return _event(tag, shape, joined(_table_items(tag, grid)), as_typed=True)
+
+
+def _table_items(tag: str, grid: cells.Grid) -> Iterator[wire.Part]:
+    # The dashboard breaks lines anywhere, so a column of long text would squeeze a column of
+    # numbers down to one digit a line. Short columns and headings are therefore made rigid.
+    for name in paced(grid.header or []):
+        yield from _cell(name, _is_short(name), bold=True)
+    are_short = [_is_short_column(column) for column in paced(grid.columns)]
+    characters = 0
+    texts = itertools.chain.from_iterable(grid.rows())
+    for text, is_short in paced(zip(texts, itertools.cycle(are_short))):
+        # The call could count only the strings, not the digits of the numbers.
+        _check_length(tag, characters := characters + len(text))
+        yield from _cell(text, is_short)
+
+
+def _is_short_column(column: Any) -> bool:
+    if isinstance(column, list):
+        return all(type(cell) is not str or _is_short(cell) for cell in paced(column))
+    return cells.are_short_numbers(column) or all(_is_short(str(cell)) for cell in paced(column))
 
 
 def _is_short(text: str) -> bool:
     return len(text) <= _SHORT_CELL and "\n" not in text
 
 
-def _cell(text: str, is_short: bool, *, bold: bool = False) -> bytes:
-    element, content = ("pre", _rigid(text)) if is_short else ("p", _flowing(text))
+def _cell(text: str, is_short: bool, *, bold: bool = False) -> wire.Parts:
+    opening, escape, closing = (
+        ("<pre>", _rigid, "</pre>") if is_short else ("<p>", _flowing, "</p>")
+    )
     if bold:
-        content = f"<strong>{content}</strong>"
-    return _utf8(f"<{element}>{content}</{element}>")
+        opening, closing = opening + "<strong>", "</strong>" + closing
+    return _item(opening, text, escape, closing)
+
+
+def _item(opening: str, text: str, escape: Callable[[str], str], closing: str) -> wire.Parts:
+    """One string of the tensor: the escaped text, between two pieces of HTML."""
+    if len(text) <= _SLICE_CHARACTERS:
+        return tensor_proto.string_item(cells.utf8(opening + escape(text) + closing))
+
+    def escaped(part: slice) -> bytes:
+        # What becomes of a space depends on the character before it.
+        before = text[part.start - 1] if part.start else ""
+        return cells.utf8(escape(before + text[part])[len(escape(before)) :])
+
+    content = joined(map(escaped, slices(len(text), _SLICE_CHARACTERS)))
+    return tensor_proto.string_item(opening.encode(), *content, closing.encode())
 
 
 def _rigid(text: str) -> str:
@@ -117,12 +153,7 @@ def _flowing(text: str) -> str:
     return escaped.replace("\t", "&emsp;").replace("\n", "<br>")
 
 
-def _utf8(text: str) -> bytes:
-    # A lone surrogate, as a tokenizer can produce, would make TensorBoard fail for the whole tag.
-    return text.encode(errors="backslashreplace")
-
-
-def _event(tag: str, strings: bytes | list[list[bytes]], *, as_typed: bool) -> wire.Parts:
+def _event(tag: str, shape: tuple[int, ...], items: wire.Parts, *, as_typed: bool) -> wire.Parts:
     content = TextPluginData(as_typed=as_typed).SerializeToString()
-    tensor = tensor_proto.encode(np.array(strings, object))
+    tensor = [tensor_proto.header(DT_STRING, shape), *items]
     return wire.summary(*plugin_value(KIND, tag, tensor, content))

@@ -12,6 +12,7 @@ from asynclog._summaries import image
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
 from asynclog._summaries.inputs import batches, pixels
 from asynclog._summaries.inputs.arrays import Array, as_real_array
+from asynclog._summaries.pacing import paced
 
 MIN_FPS, MAX_FPS = 0.01, 10_000
 MAX_SIDE = 65_535
@@ -25,28 +26,28 @@ _FRAME_HEADER_BYTES = 3 * _PALETTE_SIZE + 32
 
 def draft(tag: str, frames: Any, fps: Any, layout: str | None, value_range: Any) -> Draft:
     tag = check_tag(tag)
-    return grid_draft(
-        tag,
-        batches.as_batch(tag, frames, layout, "T", value_range is not None)[None],
-        fps,
-        value_range,
-    )
+    clip = batches.as_batch(tag, frames, layout, "T", value_range is not None)
+    return grid_draft(tag, clip, fps, value_range)
 
 
-def grid_draft(tag: str, clips: Array, fps: Any, value_range: Any) -> Draft:
-    """Clips that play side by side, of shape (count, frames, height, width, channels)."""
+def grid_draft(tag: str, clips: pixels.Pixels, fps: Any, value_range: Any) -> Draft:
+    """Clips that play side by side, of shape (count, frames, height, width, channels).
+
+    One clip may come without the first axis.
+    """
     tag = check_tag(tag)
     rate = as_real_array(tag, fps)
     if rate.size != 1 or not MIN_FPS <= rate.item() <= MAX_FPS:
         raise invalid(tag, f"fps={show(fps)}; use frames a second from {MIN_FPS} to {MAX_FPS:,}")
-    rows, columns = _grid(len(clips))
-    if max(rows * clips.shape[2], columns * clips.shape[3]) > MAX_SIDE:
+    count, length, height, width, channels = (1, *clips.shape)[-5:]
+    rows, columns = _grid(count)
+    if max(rows * height, columns * width) > MAX_SIDE:
         raise invalid(tag, f"a GIF is at most {MAX_SIDE:,} pixels a side")
     check_size(tag, clips.size)
     pixels.load_pillow()
     inputs = tag, clips, float(rate.item()), pixels.check_value_range(tag, value_range)
     # A GIF spends at most 12 bits on a pixel.
-    size = clips[..., 0].size * 3 // 2 + clips.shape[1] * _FRAME_HEADER_BYTES
+    size = clips.size // channels * 3 // 2 + length * _FRAME_HEADER_BYTES
     return Draft(image.KIND, (tag,), _encode, inputs, encoded_size=size)
 
 
@@ -57,8 +58,10 @@ def _grid(count: int) -> tuple[int, int]:
 
 
 def _encode(
-    note: Note, tag: str, clips: Array, fps: float, value_range: pixels.ValueRange | None
+    note: Note, tag: str, source: pixels.Pixels, fps: float, value_range: pixels.ValueRange | None
 ) -> wire.Parts:
+    clips = np.asarray(source).reshape((1, *source.shape)[-5:])
+
     def frame(index: int) -> Any:
         pictures = pixels.without_alpha(pixels.to_uint8(note, tag, clips[:, index], value_range))
         return _with_palette(batches.tile(pictures, *_grid(len(clips))))
@@ -69,7 +72,7 @@ def _encode(
         file,
         "GIF",
         save_all=True,
-        append_images=map(frame, shown[1:]),
+        append_images=map(frame, paced(shown[1:])),
         duration=milliseconds if len(shown) > 1 else milliseconds[0],
         loop=0,
         optimize=False,

@@ -11,11 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asynclog._summaries.draft import invalid, show
+from asynclog.errors import InvalidValueError
 
 Array = NDArray[Any]
 
 _MAX_DIMENSIONS = 32
 _NUMPY_FLOATS = ("torch.float16", "torch.float32", "torch.float64")
+# NumPy has no bfloat16. No value that we accept has this dtype, so it can stand for its bits.
+_BFLOAT16_BITS = np.dtype("V2")
 
 
 def as_real_array(tag: str, value: object) -> Array:
@@ -30,13 +33,51 @@ def as_real_array(tag: str, value: object) -> Array:
     return array
 
 
+def as_real_or_bfloat16(tag: str, value: object) -> Array:
+    """As `as_real_array`, but bfloat16 stays as it is until `widened`, which spares a copy."""
+    if is_bfloat16(value):
+        return bfloat16_bits(tag, value).view(_BFLOAT16_BITS)
+    return as_real_array(tag, value)
+
+
+def widened(array: Array) -> Array:
+    """Real numbers, from what `as_real_or_bfloat16` gave."""
+    if array.dtype != _BFLOAT16_BITS:
+        return array
+    bits = array.view(np.uint16).astype(np.uint32)
+    bits <<= np.uint32(16)
+    return bits.view(np.float32)
+
+
+def is_bfloat16(value: object) -> bool:
+    dtype = getattr(value, "dtype", None)
+    if isinstance(dtype, np.dtype):  # its `str` is slow
+        return dtype.type.__name__ == "bfloat16"
+    return "bfloat16" in str(dtype)
+
+
+def bfloat16_bits(tag: str, value: Any) -> Array:
+    """A bfloat16 array of any library, viewed as 16-bit integers."""
+    try:
+        if is_torch_tensor(value):
+            value = _dense_local(value).resolve_neg().view(sys.modules["torch"].int16)
+        elif type(value).__module__ == "mlx.core":
+            value = value.view(sys.modules["mlx.core"].uint16)
+        return _convert(value, 0).view(np.uint16)
+    except Exception as error:
+        raise _unusable(tag, value, error) from error
+
+
 def as_array(tag: str, value: object) -> Array:
     """The true values. Types that NumPy lacks, such as bfloat16 and int4, widen without loss."""
     try:
         return _widen(value if type(value) is np.ndarray else _convert(value, 0))
     except Exception as error:
-        problem = f"a {type(value).__name__} is not a usable array: {show(error)}"
-        raise invalid(tag, problem) from error
+        raise _unusable(tag, value, error) from error
+
+
+def _unusable(tag: str, value: object, error: Exception) -> InvalidValueError:
+    return invalid(tag, f"a {type(value).__name__} is not a usable array: {show(error)}")
 
 
 def is_torch_tensor(value: object) -> bool:
@@ -70,20 +111,27 @@ def _widen(array: Array) -> Array:
     if dtype.kind not in "fcV" or dtype.type.__module__ == "numpy":
         return array
     # The types of ml_dtypes, which JAX and TensorFlow use, tell their kind only by their name.
+    wide: type = np.complex64 if "complex" in dtype.name else np.float32
     if "int" in dtype.name:
-        return array.astype(np.uint8 if dtype.name.startswith("u") else np.int8)
-    return array.astype(np.complex64 if "complex" in dtype.name else np.float32)
+        wide = np.uint8 if dtype.name.startswith("u") else np.int8
+    if array.size > 1 and not any(array.strides):  # one value, such as the stand-in for a device's
+        return np.broadcast_to(array.flat[:1].astype(wide)[0], array.shape)
+    return array.astype(wide)
+
+
+def _dense_local(tensor: Any) -> Any:
+    tensor = tensor.detach()
+    if hasattr(tensor, "full_tensor"):  # a DTensor. Gathering one would need every rank to call.
+        if not all(placement.is_replicate() for placement in tensor.placements):
+            raise ValueError("it is spread over ranks; pass full_tensor() or to_local()")
+        tensor = tensor.to_local()
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    return tensor.to_dense() if "sparse" in str(tensor.layout) else tensor
 
 
 def _from_torch(tensor: Any) -> Array:
-    tensor = tensor.detach()
-    if hasattr(tensor, "full_tensor"):
-        raise ValueError("it is spread over ranks; pass full_tensor() or to_local()")
-    if tensor.is_quantized:
-        tensor = tensor.dequantize()
-    if "sparse" in str(tensor.layout):
-        tensor = tensor.to_dense()
-    tensor = tensor.cpu()
+    tensor = _dense_local(tensor).cpu()
     if tensor.is_floating_point() and str(tensor.dtype) not in _NUMPY_FLOATS:
         tensor = tensor.float()
     elif str(tensor.dtype) == "torch.complex32":

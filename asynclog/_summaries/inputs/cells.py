@@ -1,24 +1,114 @@
-"""Rows, columns and data frames as a grid of strings, for tables and for an embedding's labels."""
+"""Rows, columns and data frames as a grid of cells, for tables and for an embedding's labels.
+
+The caller copies arrays, keeps numbers and strings, which cannot change, and calls `str` on the
+rest. The writer's thread turns the numbers into text.
+"""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping, Sized
-from typing import Any, NamedTuple
+import operator
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from typing import Any
 
 import numpy as np
 
 from asynclog._summaries.draft import explain, invalid, show
-from asynclog._summaries.inputs.arrays import as_array, is_torch_tensor
+from asynclog._summaries.inputs.arrays import Array, as_array, is_torch_tensor
+from asynclog._summaries.pacing import paced
 
 MAX_CELLS = 10_000_000
+# Longer text is not scanned on the caller. It counts as the most that it can encode to.
+MEASURED_CHARACTERS = 2**20
+MAX_CHARACTER_BYTES = 6  # as `&nbsp;`, or as a lone surrogate that is spelled out
+
 _BLOCK = 256  # cells that become text between two checks of the length
+_NUMBER_CHARACTERS = 24  # any float64 fits
+_OTHER_CHARACTERS = 80  # complex numbers, long doubles, dates and durations
+_CELL_OVERHEAD = 64  # a number's object, or a string's second place in a list, and its first
+_LIST_OVERHEAD = 256
+_INTEGERS = {np.dtype(code).type for code in np.typecodes["AllInteger"]}
+_KEPT_TYPES = {
+    str,
+    int,
+    float,
+    bool,
+    type(None),
+    np.bool_,
+    np.float16,
+    np.float32,
+    np.float64,
+} | _INTEGERS
+_DEFERRED_KINDS = "biufcmM"  # of dtypes: numbers, dates and durations
+_POLARS_NUMBERS = re.compile(r"Boolean|(U?Int|Float)(8|16|32|64)")
 
 
-class Grid(NamedTuple):
-    header: list[str] | None
-    columns: list[list[str]]  # a few long lists cost the caller less than many short ones
+class Grid:
+    """Owns a snapshot of the cells, so a draft need not copy it, and the tally of their sizes."""
+
+    def __init__(self, header: list[str] | None) -> None:
+        self.header = header
+        # Each is a list of `_KEPT_TYPES` or an array. Together they may be one 2-D array.
+        self.columns: Any = []
+        self._strings = [header or []]  # the cells that are text already, in groups
+        self._characters = 0  # in those, but for the header
+        self._number_characters = 0  # the most that the other cells can give
+        self._held_bytes = sum(map(sys.getsizeof, header or [])) + _CELL_OVERHEAD * len(
+            header or []
+        )
+
+    def __sizeof__(self) -> int:
+        return self._held_bytes + _LIST_OVERHEAD * (2 + len(self._strings))
+
+    @property
+    def row_count(self) -> int:
+        return len(self.columns[0]) if len(self.columns) else 0
+
+    def max_size(self, measure: Callable[[str], int]) -> int:
+        """The most bytes for the text of all cells, if `measure` gives that for one string."""
+        if self._characters > MEASURED_CHARACTERS:
+            characters = self._characters + sum(map(len, self.header or []))
+            return self._number_characters + MAX_CHARACTER_BYTES * characters
+        # Each starts a line, as it does in its cell.
+        return self._number_characters + measure("\n".join(itertools.chain([""], *self._strings)))
+
+    def rows(self) -> Iterator[Iterator[str]]:
+        """The text of each row's cells. For the writer's thread."""
+        columns = list(paced(self.columns))
+        for row in range(self.row_count):
+            yield map(as_kept_text, map(operator.itemgetter(row), columns))
+
+    def add_array(self, array: Any) -> Any:
+        """Count an array in, and give its copy."""
+        width = _NUMBER_CHARACTERS if are_short_numbers(array) else _OTHER_CHARACTERS
+        self._number_characters += width * array.size
+        self._held_bytes += array.nbytes + 4 * _LIST_OVERHEAD
+        return array.copy("K") if isinstance(array, np.ndarray) else array.copy()
+
+    def add_list(
+        self, tag: str, items: Iterable[Any], check_length: Callable[[int], None]
+    ) -> list[Any]:
+        """Count cells in, and give them as a new list of `_KEPT_TYPES`."""
+        cells = list(items)
+        types = set(map(type, cells))
+        if types <= _KEPT_TYPES and (int not in types or _are_small_integers(cells, types)):
+            strings = cells if types == {str} else _of_type(str, cells, types)
+            self._characters += sum(map(len, strings))
+            check_length(self._characters)
+        else:
+            strings = cells
+            for start in range(0, len(cells), _BLOCK):
+                block = [as_text(tag, cell) for cell in cells[start : start + _BLOCK]]
+                cells[start : start + _BLOCK] = block
+                self._characters += sum(map(len, block))
+                check_length(self._characters)
+        self._strings.append(strings)
+        self._number_characters += _NUMBER_CHARACTERS * (len(cells) - len(strings))
+        self._held_bytes += _CELL_OVERHEAD * len(cells) + sum(map(str.__sizeof__, strings))
+        return cells
 
 
 def as_grid(
@@ -29,21 +119,77 @@ def as_grid(
     `check_length` gets the number of characters so far, and raises to end the work early.
     """
     wanted = None if columns is None else as_list(tag, columns, "columns")
+    if _is_array(data, 2) and (wanted is None or len(wanted) == data.shape[1]):
+        _check_count(tag, math.prod(data.shape))
+        data = as_array(tag, data)
+        if data.dtype.kind in _DEFERRED_KINDS and len(data):
+            grid = Grid(None if wanted is None else [as_text(tag, name) for name in wanted])
+            grid.columns = grid.add_array(data).T
+            return grid
     names, series = _names_and_series(tag, data, wanted)
     if names is not None and wanted is not None:
         if missing := [name for name in wanted if name not in names]:
             raise invalid(tag, f"there is no column {show(missing[0])} among {show(names)}")
         names, series = wanted, [series[names.index(name)] for name in wanted]
     header = wanted if names is None else names
-    grid = Grid(None if header is None else [as_text(tag, name) for name in header], [])
-    characters = 0
-    for cells in map(iter, series):
-        grid.columns.append(column := [])
-        while block := [as_text(tag, cell) for cell in itertools.islice(cells, _BLOCK)]:
-            column += block
-            characters += sum(map(len, block))
-            check_length(characters)
+    grid = Grid(None if header is None else [as_text(tag, name) for name in header])
+    for cells in series:
+        if getattr(getattr(cells, "dtype", None), "kind", "O") in _DEFERRED_KINDS:
+            grid.columns.append(grid.add_array(cells))
+        else:
+            grid.columns.append(grid.add_list(tag, cells, check_length))
     return grid
+
+
+def as_column(tag: str, cells: Any, what: str) -> Any:
+    """An array that may be the caller's, or a list. Its items are what iterating `cells` gives."""
+    _check_count(tag, _length(cells))
+    if _is_array(cells, 1):
+        array = as_array(tag, cells)
+        return array if array.dtype.kind in _DEFERRED_KINDS else array.tolist()
+    if hasattr(cells, "iloc") and getattr(cells, "ndim", 0) == 1:  # a pandas `Series`
+        if cells.dtype.kind not in _DEFERRED_KINDS:
+            return cells.astype(object).tolist()
+        if not isinstance(cells.dtype, np.dtype) or cells.dtype.kind in "mM":
+            return cells.array
+        return _as_python_numbers(cells.to_numpy())
+    is_polars = hasattr(cells, "null_count") and hasattr(cells, "dtype")
+    if is_polars and _POLARS_NUMBERS.fullmatch(str(cells.dtype)) and not cells.null_count():
+        return _as_python_numbers(cells.to_numpy())
+    return as_list(tag, cells, what)
+
+
+def _is_array(value: Any, ndim: int) -> bool:
+    """Whether its cells print as those of `as_array` do, unlike a masked array's or bfloat16."""
+    if isinstance(value, np.ndarray):
+        is_plain = type(value) in (np.ndarray, np.memmap) and value.dtype.type.__module__ == "numpy"
+        return is_plain and value.ndim == ndim
+    is_tensor = is_torch_tensor(value) or hasattr(value, "__dlpack__")
+    return is_tensor and len(getattr(value, "shape", ())) == ndim
+
+
+def _as_python_numbers(array: Array) -> Array:
+    """A data frame gives its float32 cells as Python's floats, which print with more digits."""
+    wide = {"f": np.float64, "c": np.complex128}.get(array.dtype.kind)
+    return array.astype(np.promote_types(array.dtype, wide), copy=False) if wide else array
+
+
+def _of_type(kind: type, cells: list[Any], types: set[type]) -> list[Any]:
+    return [cell for cell in cells if type(cell) is kind] if kind in types else []
+
+
+def _are_small_integers(cells: list[Any], types: set[type]) -> bool:
+    integers = cells if types == {int} else _of_type(int, cells, types)
+    return bool(min(integers) > -(2**64) and max(integers) < 2**64)
+
+
+def are_short_numbers(array: Any) -> bool:
+    return bool(array.dtype.kind in "biuf" and getattr(array.dtype, "itemsize", 16) <= 8)
+
+
+def as_kept_text(cell: object) -> str:
+    """The text of a cell of a `Grid`."""
+    return "" if cell is None else str(cell)
 
 
 def as_list(tag: str, items: Any, what: str, cells_each: int = 1) -> list[Any]:
@@ -71,8 +217,16 @@ def as_text(tag: str, cell: Any) -> str:
         raise invalid(tag, f"the cell {show(cell)}: {explain(error)}") from error
 
 
-def utf8_size(text: str) -> int:
-    return len(text) if text.isascii() else len(text.encode(errors="backslashreplace"))
+def max_utf8_size(text: str) -> int:
+    """Exact, unless measuring would take long."""
+    if text.isascii():
+        return len(text)
+    return MAX_CHARACTER_BYTES * len(text) if len(text) > MEASURED_CHARACTERS else len(utf8(text))
+
+
+def utf8(text: str) -> bytes:
+    # A lone surrogate, as a tokenizer can produce, would make TensorBoard fail for the whole tag.
+    return text.encode(errors="backslashreplace")
 
 
 def is_frame(data: object) -> bool:
@@ -81,7 +235,7 @@ def is_frame(data: object) -> bool:
 
 
 def are_records(rows: list[Any]) -> bool:
-    return bool(rows) and all(isinstance(row, Mapping) for row in rows)
+    return len(rows) > 0 and all(isinstance(row, Mapping) for row in rows)
 
 
 def _names_and_series(
@@ -91,12 +245,12 @@ def _names_and_series(
         _check_count(tag, len(data) * len(data.columns))
         is_polars = hasattr(data, "iter_columns")
         series = data.iter_columns() if is_polars else (cells for _, cells in data.items())
-        return list(data.columns), list(series)
+        return list(data.columns), [as_column(tag, cells, "a column") for cells in series]
     if isinstance(data, Mapping):
         _check_count(tag, sum(map(_length, data.values())))
         series, count = [], 0
         for name, cells in data.items():
-            series.append(as_list(tag, cells, f"the column {show(name)}"))
+            series.append(as_column(tag, cells, f"the column {show(name)}"))
             _check_count(tag, count := count + len(series[-1]))
         lengths = dict(zip(data, map(len, series), strict=True))
         if len(set(lengths.values())) > 1:
@@ -143,8 +297,10 @@ def _transpose(tag: str, rows: list[Any], width: int | None) -> list[Any]:
         width = len(row) if width is None else width
         if len(row) != width:
             raise invalid(tag, f"row {index} has {len(row)} cells, but there are {width} columns")
-        _check_count(tag, len(rows) * width)
-    return list(zip(*rows, strict=True)) if rows else [[]] * (width or 0)
+        if not index:
+            _check_count(tag, len(rows) * width)
+    # Unlike `zip(*rows)`, this makes no object for each row, which would set off the collector.
+    return [list(map(operator.itemgetter(column), rows)) for column in range(width or 0)]
 
 
 def _is_series(items: object) -> bool:

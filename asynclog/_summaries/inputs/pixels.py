@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from asynclog._summaries.draft import Note, check_size, invalid, show
-from asynclog._summaries.inputs.arrays import Array, as_real_array
+from asynclog._summaries.inputs import pillow
+from asynclog._summaries.inputs.arrays import Array, as_real_array, as_real_or_bfloat16, widened
+from asynclog._summaries.inputs.deferred import DeferredArray
 
 ValueRange = tuple[float, float]
+Pixels = Array | DeferredArray
 
 MAX_CHANNELS = 4
-_PLAIN_MODES = ("L", "LA", "RGB", "RGBA")
 
 
 def is_picture_object(value: object) -> bool:
@@ -21,15 +23,15 @@ def is_picture_object(value: object) -> bool:
     return hasattr(value, "getbands") or hasattr(value, "savefig")
 
 
-def as_picture(tag: str, image: Any, layout: str | None, has_range: bool) -> Array:
-    """A view of shape (height, width, channels), still in its own dtype. For the caller."""
-    if is_picture_object(image):
-        is_pillow = hasattr(image, "getbands")
-        array = _from_pillow(tag, image, has_range) if is_pillow else _from_figure(tag, image)
-        layout = "HWC"[: array.ndim]
+def as_picture(tag: str, image: Any, layout: str | None, has_range: bool) -> Pixels:
+    """Shape (height, width, channels), still in its own dtype. An array may be the caller's."""
+    if hasattr(image, "getbands"):
+        picture = pillow.snapshot(tag, image, has_range)
+    elif hasattr(image, "savefig"):
+        picture = arrange(tag, _from_figure(tag, image), "HWC", "HWC")
     else:
-        array = as_real_array(tag, image)
-    picture = arrange(tag, array, layout or infer_layout(tag, array.shape), "HWC")
+        array = as_real_or_bfloat16(tag, image)
+        picture = arrange(tag, array, layout or infer_layout(tag, array.shape), "HWC")
     check_size(tag, picture.size)
     return picture
 
@@ -84,7 +86,8 @@ def usual_range(dtype: np.dtype[Any]) -> ValueRange:
     return 0, 1 if dtype.kind in "bf" else 65535 if is_uint16 else 255
 
 
-def to_uint8(note: Note, tag: str, array: Array, value_range: ValueRange | None) -> Array:
+def to_uint8(note: Note, tag: str, source: Pixels, value_range: ValueRange | None) -> Array:
+    array = widened(np.asarray(source))
     dtype = array.dtype
     low, high = value_range or usual_range(dtype)
     if dtype == np.uint8 and (low, high) == (0, 255):
@@ -128,30 +131,6 @@ def to_pillow(picture: Array) -> Any:
     return Image.fromarray(
         np.ascontiguousarray(picture[..., 0] if picture.shape[2] == 1 else picture)
     )
-
-
-def _from_pillow(tag: str, image: Any, has_range: bool) -> Array:
-    try:
-        mode = image.mode
-        if mode in ("I", "F") or mode.startswith("I;16"):
-            return np.asarray(image) if has_range else _from_deep_gray(np.asarray(image))
-        if mode == "La":
-            image = image.convert("LA")
-        elif mode not in _PLAIN_MODES or "transparency" in image.info:
-            image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-        return np.asarray(image)
-    except (OSError, ValueError) as error:
-        raise invalid(tag, f"Pillow cannot read the image: {error}") from error
-
-
-def _from_deep_gray(array: Array) -> Array:
-    """Modes I and F have no fixed range: take the usual one that holds the values."""
-    if array.dtype.kind == "u" or not array.size:
-        return array
-    peak = np.fmax.reduce(array, axis=None)
-    if peak > 2 * 255:  # a little over a range is that range, clipped
-        return array / 65535
-    return array / 255 if array.dtype.kind == "f" and peak > 2 else array
 
 
 def _from_figure(tag: str, figure: Any) -> Array:
