@@ -2,11 +2,13 @@
 
 import contextlib
 import gc
+import io
 import itertools
 import tracemalloc
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from asynclog import InvalidValueError
 from asynclog._events.encoder import EventEncoder
@@ -30,6 +32,11 @@ from asynclog._summaries import (
 
 def noise(*shape):
     return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+
+
+def opened(picture):
+    Image.fromarray(picture).save(file := io.BytesIO(), "PNG")
+    return Image.open(file)
 
 
 def embedded():
@@ -61,6 +68,13 @@ DRAFTS = {
     "text": lambda: text.draft("a", "é" * 9000, True),
     "escaped text": lambda: text.draft("a", "&" * 9000, False),
     "table": lambda: text.table_draft("a", [["<\n  >" * 90, 1]] * 50, None),
+    "array table": lambda: text.table_draft("a", noise(90, 9) / -7e99, range(9)),
+    "array columns": lambda: text.table_draft("a", dict(enumerate(noise(90, 2) * 1j / 7)), None),
+    "mixed table": lambda: text.table_draft(
+        "a", [[n / 7, f"😀{n}", None] for n in range(300)], None
+    ),
+    "opened image": lambda: image.draft("a", opened(noise(90, 90, 3)), None, None, "png"),
+    "listed frames": lambda: video.draft("a", list(noise(40, 9, 9, 3) / 255), 4, None, None),
     "video": lambda: video.draft("a", noise(4, 90, 90), 4, None, None),
     "small frames": lambda: video.draft("a", noise(40, 9, 9, 3), 4, None, None),
 }

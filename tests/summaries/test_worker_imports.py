@@ -19,6 +19,15 @@ values = np.arange(2 * 16 * 16 * 4.0).reshape(2, 16, 16, 4) % 251 / 200
 values[0, 0, 0, 0] = np.nan
 flat, gray, rgb = values.ravel(), values[..., 0], values[..., :3]
 
+def picture(mode):
+    from PIL import Image
+    return Image.new(mode, (600, 600))
+
+def opened(mode, format):
+    picture(mode).save(folder + ".image", format)
+    from PIL import Image
+    return Image.open(folder + ".image")
+
 def resumed_embedding(config):
     pathlib.Path(folder, "projector_config.pbtxt").write_text(config)
     events.write_embedding("é", 0, gray[0], labels=["é"] * 16)
@@ -27,6 +36,12 @@ calls = [
     'events.write_histogram("a", 0, np.tile(flat, 9))',
     'events.write_image_list("a", 0, values)',
     'events.write_image_list("a", 0, values, format="jpeg")',
+    'events.write_image("a", 0, picture("LAB"))',
+    'events.write_image("a", 0, opened("P", "PNG"))',
+    'events.write_image("a", 0, opened("CMYK", "JPEG"))',
+    'events.write_image("a", 0, opened("P", "GIF"))',
+    'events.write_image("a", 0, opened("I;16", "TIFF"))',
+    'events.write_video("a", 0, [picture("L"), picture("RGB")], fps=4)',
     'events.write_video("a", 0, values, fps=99)',
     'events.write_video("a", 0, np.random.default_rng(0).random((3, 32, 32, 3)), fps=4)',
     'events.write_video("a", 0, gray, fps=4)',

@@ -52,7 +52,7 @@ def widened(array: Array) -> Array:
 def is_bfloat16(value: object) -> bool:
     dtype = getattr(value, "dtype", None)
     if isinstance(dtype, np.dtype):  # its `str` is slow
-        return dtype.type.__name__ == "bfloat16"
+        return dtype.type.__name__ == "bfloat16" and not hasattr(value, "mask")
     return "bfloat16" in str(dtype)
 
 
@@ -111,12 +111,9 @@ def _widen(array: Array) -> Array:
     if dtype.kind not in "fcV" or dtype.type.__module__ == "numpy":
         return array
     # The types of ml_dtypes, which JAX and TensorFlow use, tell their kind only by their name.
-    wide: type = np.complex64 if "complex" in dtype.name else np.float32
     if "int" in dtype.name:
-        wide = np.uint8 if dtype.name.startswith("u") else np.int8
-    if array.size > 1 and not any(array.strides):  # one value, such as the stand-in for a device's
-        return np.broadcast_to(array.flat[:1].astype(wide)[0], array.shape)
-    return array.astype(wide)
+        return array.astype(np.uint8 if dtype.name.startswith("u") else np.int8)
+    return array.astype(np.complex64 if "complex" in dtype.name else np.float32)
 
 
 def _dense_local(tensor: Any) -> Any:

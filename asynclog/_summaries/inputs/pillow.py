@@ -19,7 +19,7 @@ _PIXEL_BYTES = 4  # the most that Pillow spends on one
 _SMALL_PIXELS = 64 * 64  # decoding so few is as quick as opening their file again
 _STRIP_PIXELS = 2**18
 # The formats that Pillow decodes with no import and without holding the interpreter lock, and how
-# a whole file ends. A file that is seen to be cut is decoded at once, so that the call raises.
+# a whole file ends. One that is seen to be cut is decoded at once, so that the call raises.
 _ENDINGS = {"PNG": b"IEND", "JPEG": b"\xff\xd9", "GIF": b"\0;", "TIFF": b""}
 _TRAILER_BYTES = 1024  # some programs append their own data
 
