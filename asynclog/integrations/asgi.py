@@ -11,6 +11,7 @@ from asynclog._events.config import EventWriterSettings
 from asynclog._io.urls import Location
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog._util.typing import Unpack
+from asynclog.errors import InvalidValueError
 from asynclog.integrations._asgi_protocol import App, Exchange, LifespanRelay, Receive, Scope, Send
 from asynclog.integrations._routes import route_template
 from asynclog.integrations._worker_run import WorkerRun
@@ -116,6 +117,11 @@ class AsynclogMiddleware:
         return "routes/other"
 
     async def _open_run(self) -> WorkerRun:
+        if unknown := self._options.keys() - _Options.__annotations__.keys():
+            known = ", ".join(["route", *_Options.__annotations__])
+            raise TypeError(f"unknown option {min(unknown)!r}; the options are {known}")
+        if not callable(self._route):
+            raise InvalidValueError(f"route is {self._route!r}; use a function of the scope")
         loop = asyncio.get_running_loop()
         run = self._runs[loop] = WorkerRun(self._logdir, self._options, self._warn)
         await run.start(on_stop=lambda: self._runs.pop(loop))

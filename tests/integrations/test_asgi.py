@@ -282,8 +282,9 @@ async def test_options_reach_the_aggregator_and_the_writer(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "error", "cause"),
     [
-        ({"intervall": 1}, TypeError, "intervall"),
+        ({"intervall": 1}, TypeError, "'intervall'; the options are route"),
         ({"interval": 0}, InvalidValueError, "interval is 0"),
+        ({"route": "/items"}, InvalidValueError, "route is '/items'"),
         ({"logdir": None}, InvalidValueError, "logdir is None"),
         ({"logdir": ""}, InvalidValueError, "logdir is ''"),
     ],
