@@ -49,8 +49,15 @@ def run(options: Namespace) -> int:
         total = sum(file.size for file in files)
         if draft:
             selection = Selection(options.tags, MEDIA_KINDS)
-            with progress("media", total) as advance:
-                values = stream_values(storage, files, selection, options.on_damage, advance)
+            with progress("media", total if options.as_written else 2 * total) as advance:
+                values = stream_values(
+                    storage,
+                    files,
+                    selection,
+                    options.on_damage,
+                    advance,
+                    as_written=options.as_written,
+                )
                 count = write_media(values, draft)
         if output:
             # All is read first, so that damage stops the export before a pipe has half of it.

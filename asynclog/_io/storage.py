@@ -9,7 +9,7 @@ import os
 import posixpath
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -85,11 +85,17 @@ def open_storage(location: Location, storage_options: StorageOptions | None = No
 
 def event_files(storage: Storage) -> list[StoredFile]:
     """The files that TensorBoard would read, by run and then by name."""
-    files = [
-        file
-        for file in storage.list_files(EVENT_FILE_MARK)
-        if not file.relative.endswith(".profile-empty")
-    ]
+    files = storage.list_files(EVENT_FILE_MARK)
+    return in_reading_order(
+        file for file in files if not file.relative or is_event_file(file.basename)
+    )
+
+
+def is_event_file(name: str) -> bool:
+    return EVENT_FILE_MARK in name and not name.endswith(".profile-empty")
+
+
+def in_reading_order(files: Iterable[StoredFile]) -> list[StoredFile]:
     return sorted(files, key=lambda file: (file.run != ROOT_RUN, file.run, file.relative))
 
 

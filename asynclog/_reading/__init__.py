@@ -1,5 +1,6 @@
 """Reads logs back: ours, and those of PyTorch, tensorboardX and TensorFlow."""
 
+from asynclog._reading.hparams import read_hparams
 from asynclog._reading.live import follow
 from asynclog._reading.scalars import ScalarLog, ScalarSeries, read_scalars
 from asynclog._reading.streams import read_events, read_values
@@ -14,6 +15,7 @@ __all__ = [
     "ScalarSeries",
     "follow",
     "read_events",
+    "read_hparams",
     "read_scalars",
     "read_values",
 ]

@@ -40,16 +40,22 @@ _FORMS = [
 # Looking ahead from the last byte stays inside this: a value with a one-byte length and a word.
 _PADDING = bytes(256 + 16)
 
+_MAX_VALUE_WORDS = 17  # of eight bytes: a key, a one-byte length, and up to 127 bytes
+_HASH_BITS = 16
+_MULTIPLIERS = np.full(_MAX_VALUE_WORDS, 0x9E3779B97F4A7C15, np.uint64).cumprod()
+# Row n keeps the first n bytes of a value's words.
+_PREFIX_MASKS = (np.tri(8 * _MAX_VALUE_WORDS, k=-1, dtype=np.uint8) * np.uint8(0xFF)).view("<u8")
+
 
 @dataclass(frozen=True)
 class BulkScalars:
-    """`steps` and `wall_times` have an item for each event, the others one for each value."""
-
-    steps: NDArray[np.int64]
-    wall_times: NDArray[np.float64]
-    events: Positions
-    labels: list[bytes]
-    numbers: NDArray[np.float64]
+    steps: NDArray[np.int64]  # of each event
+    wall_times: NDArray[np.float64]  # of each event
+    events: Positions  # for each value, the event that it is in
+    numbers: NDArray[np.float64]  # of each value
+    firsts: Positions  # for each value, an earlier one with the same label, or else itself
+    new: Positions  # the values that are their own firsts
+    labels: list[bytes]  # of those values
 
 
 def find_scalars(frames: Frames) -> BulkScalars:
@@ -67,13 +73,27 @@ def find_scalars(frames: Frames) -> BulkScalars:
     found = found[_fill_their_summary(events[found], starts[found], ends[found], summaries, frames)]
 
     blanked = _zeroed(data, number_starts[found], widths[found])
-    return BulkScalars(
-        steps,
-        gather(data, frames.starts + 1, "<f8"),
-        events[found],
-        slices(blanked, starts[found] + 2, ends[found]),
-        numbers[found],
-    )
+    starts, ends = starts[found], ends[found]
+    firsts = _first_equals(blanked, starts, ends - starts)
+    new = np.flatnonzero(firsts == np.arange(len(firsts))).astype(np.int64)
+    labels = slices(blanked, starts[new] + 2, ends[new])
+    wall_times = gather(data, frames.starts + 1, "<f8")
+    return BulkScalars(steps, wall_times, events[found], numbers[found], firsts, new, labels)
+
+
+def _first_equals(data: bytes, starts: Positions, lengths: Positions) -> Positions:
+    """For each span, the first with the same bytes. A span whose hash collides gets itself."""
+    own = np.arange(len(starts), dtype=np.int64)
+    width = max(-(-int(lengths.max(initial=0)) // 8), 1)
+    words = gather(data, starts, f"V{8 * width}").view("<u8").reshape(-1, width)
+    words &= _PREFIX_MASKS[:, :width].take(lengths, axis=0)
+    slots = (words @ _MULTIPLIERS[:width] >> np.uint64(64 - _HASH_BITS)).astype(np.intp)
+    table = np.empty(1 << _HASH_BITS, np.int64)
+    table[slots[::-1]] = own[::-1]  # of two that go to one slot, the one assigned last stays
+    firsts: Positions = table[slots]
+    collided = np.flatnonzero(words.take(firsts, axis=0) != words) // width
+    firsts[collided] = collided
+    return firsts
 
 
 def _read_event_heads(

@@ -17,10 +17,12 @@ from typing import Any
 from asynclog._formats.tfrecord_scan import Damage, Frames, FrameScanner
 from asynclog._io.sources import CHUNK_BYTES
 from asynclog._io.storage import (
+    LocalStorage,
     RemoteStorage,
     Storage,
     StoredFile,
     event_files,
+    in_reading_order,
     open_storage,
 )
 from asynclog._io.urls import Location, StorageOptions
@@ -35,6 +37,7 @@ from asynclog._reading.scanning import (
 from asynclog._reading.selection import Names, Selection
 from asynclog._reading.streams import reporting_damage
 from asynclog._reading.values import LoggedValue
+from asynclog._reading.watcher import FolderWatcher
 from asynclog._util.checks import positive_seconds
 from asynclog._util.warn import warn
 from asynclog.errors import InvalidValueError
@@ -50,6 +53,8 @@ _CLOSE_SECONDS = 1.0
 # Read again with each chunk, to tell a file that grew from another in its place. A few records,
 # with their checksums, are enough.
 _OVERLAP_BYTES = 256
+# Listing more than this at each poll would take over a hundredth of a core.
+_MAX_FILES_LISTED = 64
 
 
 def follow(
@@ -129,7 +134,8 @@ class Follower:
         self._selection = selection
         self._on_damage = on_damage
         self._decoders: dict[str, RunDecoder] = {}
-        self._cursors: dict[str, _Cursor] = {}
+        self._cursors: dict[str, dict[str, _Cursor]] = {}  # by run, and then by `relative`
+        self._watcher: FolderWatcher | None = None
         self._has_listed = self._in_outage = False
 
     async def news(
@@ -172,28 +178,48 @@ class Follower:
             cursor.policy.sum_up()
 
     def _changed_files(self) -> list[StoredFile]:
+        if self._watcher:
+            files, deleted = self._watcher.changes()
+            files, gone = in_reading_order(files), {(file.run, file.relative) for file in deleted}
+        else:
+            files = self._list_files()
+            gone = {(run, path) for run, cursors in self._cursors.items() for path in cursors}
+            gone -= {(file.run, file.relative) for file in files}
+        # What was deleted may be made again under the same name.
+        listed_runs = {file.run for file in files}
+        for run, path in gone:
+            self._cursors.get(run, {}).pop(path, None)
+            if not self._cursors.get(run) and run not in listed_runs:
+                self._cursors.pop(run, None)
+                self._decoders.pop(run, None)
+        return [file for file in files if file.size != self._position_in(file)]
+
+    def _list_files(self) -> list[StoredFile]:
         try:
-            files = self._selection.files(event_files(self._storage))
+            files = event_files(self._storage)
         except FileNotFoundError:
             files = []
         self._has_listed = True
-        # What was deleted may be made again under the same name.
-        runs, paths = {file.run for file in files}, {file.path for file in files}
-        self._decoders = {run: each for run, each in self._decoders.items() if run in runs}
-        self._cursors = {path: each for path, each in self._cursors.items() if path in paths}
-        positions = {path: cursor.position for path, cursor in self._cursors.items()}
-        return [file for file in files if file.size != positions.get(file.path, 0)]
+        if len(files) > _MAX_FILES_LISTED and isinstance(self._storage, LocalStorage):
+            self._watcher = FolderWatcher(self._storage.name, self._selection.runs)
+            return in_reading_order(self._watcher.changes()[0])
+        return self._selection.files(files)
+
+    def _position_in(self, file: StoredFile) -> int:
+        cursor = self._cursors.get(file.run, {}).get(file.relative)
+        return cursor.position if cursor else 0
 
     def _cursor_of(self, file: StoredFile) -> _Cursor:
-        if (cursor := self._cursors.get(file.path)) is None:
-            cursor = self._cursors[file.path] = _Cursor(file.name, self._on_damage)
+        cursors = self._cursors.setdefault(file.run, {})
+        if (cursor := cursors.get(file.relative)) is None:
+            cursor = cursors[file.relative] = _Cursor(file.name, self._on_damage)
         elif file.size < cursor.position:
             cursor = self._start_again(file, f"has shrunk to {file.size:,} bytes")
         return cursor
 
     def _start_again(self, file: StoredFile, why: str) -> _Cursor:
         warn(f"{file.name} {why}: reading it from the start again")
-        del self._cursors[file.path]
+        del self._cursors[file.run][file.relative]
         return self._cursor_of(file)
 
     async def _read(self, file: StoredFile, cursor: _Cursor) -> bytes:

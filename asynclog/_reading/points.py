@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from asynclog._formats.tfrecord_scan import Damage, Frames, Positions
+from asynclog._io.storage import Storage, StoredFile
 from asynclog._reading.bulk import BulkScalars, find_scalars
 from asynclog._reading.decoding import RunDecoder, declared_kind, parse_event
+from asynclog._reading.resume import INSERTING_WRITER, Purge
+from asynclog._reading.scanning import DamageAction, DamagePolicy, Progress, read_frames
 from asynclog._reading.values import LoggedValue
 from asynclog.errors import CorruptDataError
 from asynclog.proto import SessionLog, Summary
+from asynclog.proto.summary_pb2 import SummaryMetadata
 
 # In place of a tag's number.
 _UNWANTED = -1
@@ -36,13 +40,6 @@ class Points:
         return [self.tags, self.steps, self.wall_times, self.values]
 
 
-class Purge(NamedTuple):
-    """A resume marker: of the run's first `position` points, those from `step` on are stale."""
-
-    position: int
-    step: int
-
-
 @dataclass
 class Batch:
     points: Points
@@ -51,24 +48,22 @@ class Batch:
     damage: list[Damage]
 
 
-class _Labels(dict[bytes, int]):
-    def __init__(self, resolve: Callable[[bytes], int]) -> None:
-        self._resolve = resolve
-
-    def __missing__(self, label: bytes) -> int:
-        return self._resolve(label)
-
-
 class PointDecoder:
-    def __init__(self, decoder: RunDecoder) -> None:
+    """Decodes the batches of one run, in order. Owns the numbers of its tags and its labels."""
+
+    def __init__(
+        self, decoder: RunDecoder, metadata: dict[str, SummaryMetadata] | None = None
+    ) -> None:
         self.tags: dict[str, int] = {}
+        self.metadata = metadata or {}  # the first of each tag that was decoded in bulk
+        self.has_inserts = False  # whether a writer of the run has `out_of_order="insert"`
         self._decoder = decoder
-        self._labels = _Labels(self._resolve)
+        self._labels: dict[bytes, int] = {}
         self._undeclared: list[bytes] = []
         self._count = 0
 
     def decode(self, frames: Frames) -> Batch:
-        bulk, bulk_events, others = self._decode_in_bulk(frames)
+        bulk, bulk_events, others = self.decode_in_bulk(frames)
         batch = Batch(bulk, [], [], list(frames.damage))
         rows: list[tuple[int, int, float, float]] = []
         row_events: list[int] = []
@@ -79,6 +74,7 @@ class PointDecoder:
             except CorruptDataError as error:
                 batch.damage.append(frames.damage_at(index, error.reason))
                 continue
+            self.has_inserts |= event.source_metadata.writer == INSERTING_WRITER
             if event.session_log.status == SessionLog.START:
                 earlier = len(rows) + int(np.searchsorted(bulk_events, index))
                 batch.purges.append(Purge(self._count + earlier, event.step))
@@ -99,15 +95,22 @@ class PointDecoder:
         self._count += len(batch.points.tags)
         return batch
 
-    def _decode_in_bulk(self, frames: Frames) -> tuple[Points, Positions, Positions]:
+    def decode_in_bulk(self, frames: Frames) -> tuple[Points, Positions, Positions]:
         """The points, the event of each, and the events that are left for protobuf."""
         is_taken = np.zeros(len(frames), np.bool_)
         if len(frames) and len(frames.data) <= _MAX_BULK_BYTES:
             found = find_scalars(frames)
         else:
             nothing = np.empty(0, np.int64)
-            found = BulkScalars(nothing, np.empty(0), nothing, [], np.empty(0))
-        tags = np.fromiter(map(self._labels.__getitem__, found.labels), np.int32, len(found.labels))
+            found = BulkScalars(nothing, np.empty(0), nothing, np.empty(0), nothing, nothing, [])
+        known = self._labels
+        first_sight = [
+            known[each] if each in known else self._resolve(each) for each in found.labels
+        ]
+        tags = np.empty(len(found.firsts), np.int32)
+        tags[found.new] = [known[label] for label in found.labels]
+        tags = tags[found.firsts]
+        tags[found.new] = first_sight
         while self._undeclared:  # by the next batch, their metadata may have come
             del self._labels[self._undeclared.pop()]
         is_taken[found.events] = True
@@ -138,8 +141,26 @@ class PointDecoder:
             self._undeclared.append(label)
         elif not is_tensor or kind == "scalar":
             self._labels[label] = self._number(value.tag)
+            if value.HasField("metadata"):
+                self.metadata.setdefault(value.tag, value.metadata)
         # Protobuf takes a tensor's first sight, so that metadata is noted in the order written.
         return _FOR_PROTOBUF if is_tensor else self._labels[label]
 
     def _number(self, tag: str) -> int:
         return self.tags.setdefault(tag, len(self.tags))
+
+
+def read_batches(
+    storage: Storage,
+    files: Iterable[StoredFile],
+    decoder: PointDecoder,
+    on_damage: DamageAction,
+    progress: Progress | None = None,
+) -> Generator[Batch, None, None]:
+    """The decoded batches of one run's files. Their damage has been reported."""
+    for file in files:
+        policy = DamagePolicy(file.name, on_damage)
+        for batch in map(decoder.decode, read_frames(storage, file, policy, progress)):
+            for damage in batch.damage:
+                policy.report(damage)
+            yield batch

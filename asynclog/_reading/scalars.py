@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -13,20 +12,16 @@ from numpy.typing import NDArray
 from asynclog._io.storage import Storage, StoredFile, event_files, open_storage
 from asynclog._io.urls import Location, StorageOptions
 from asynclog._reading.decoding import RunDecoder
-from asynclog._reading.points import Batch, PointDecoder, Purge
-from asynclog._reading.resume import surviving
+from asynclog._reading.points import Batch, PointDecoder, read_batches
+from asynclog._reading.resume import Purge, positions_by_number, surviving, warn_of_drops
 from asynclog._reading.scanning import (
-    DamagePolicy,
     OnDamage,
     Progress,
+    by_run,
     check_on_damage,
-    read_frames,
 )
 from asynclog._reading.selection import Names, Selection
 from asynclog._reading.values import LoggedValue
-from asynclog._util.warn import warn
-
-_TAGS_IN_WARNING = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,63 +108,41 @@ def read_runs(
     on_other: Callable[[LoggedValue], object] = lambda value: None,
 ) -> Iterator[tuple[str, dict[str, ScalarSeries]]]:
     """One run's curves at a time. The selected values of other kinds go to `on_other`."""
-    for run, run_files in groupby(files, lambda file: file.run):
+    for run, run_files in by_run(files):
         decoder = PointDecoder(RunDecoder(run, selection))
-        collected = _RunPoints()
-        for file in run_files:
-            policy = DamagePolicy(file.name, on_damage)
-            for batch in map(decoder.decode, read_frames(storage, file, policy, progress)):
-                for damage in batch.damage:
-                    policy.report(damage)
-                for value in batch.others:
-                    on_other(value)
-                collected.add(batch)
-        yield run, collected.into_curves(run, list(decoder.tags), as_written)
+        batches = read_batches(storage, run_files, decoder, on_damage, progress)
+        curves, unmarked = collect_curves(decoder, batches, as_written, on_other)
+        warn_of_drops(run, unmarked, has_option=True)
+        yield run, curves
 
 
-class _RunPoints:
-    """Owns the points and the purge markers of one run, in the order written."""
-
-    def __init__(self) -> None:
-        self._columns: list[list[NDArray[Any]]] = [[], [], [], []]
-        self._purges: list[Purge] = []
-
-    def add(self, batch: Batch) -> None:
-        for pieces, piece in zip(self._columns, batch.points.columns(), strict=True):
+def collect_curves(
+    decoder: PointDecoder,
+    batches: Iterable[Batch],
+    as_written: bool = False,
+    on_other: Callable[[LoggedValue], object] = lambda value: None,
+) -> tuple[dict[str, ScalarSeries], dict[str, int]]:
+    """The curves of one run, and by tag the number of points that went without a marker."""
+    columns: list[list[NDArray[Any]]]
+    columns = [[np.empty(0, dtype)] for dtype in (np.int32, np.int64, np.float64, np.float64)]
+    purges: list[Purge] = []
+    for batch in batches:
+        for value in batch.others:
+            on_other(value)
+        for pieces, piece in zip(columns, batch.points.columns(), strict=True):
             pieces.append(piece)
-        self._purges += batch.purges
+        purges += batch.purges
 
-    def into_curves(self, run: str, tags: list[str], as_written: bool) -> dict[str, ScalarSeries]:
-        # Columns are let go one by one, so that the points are never all in memory twice.
-        numbers = np.concatenate(self._columns.pop(0))
-        bounds = [0, *np.bincount(numbers, minlength=len(tags)).cumsum().tolist()]
-        # For 16 bits or fewer, NumPy's stable sort is a radix sort.
-        order = numbers.astype(np.min_scalar_type(len(tags))).argsort(kind="stable")
-        steps, wall_times, values = (np.concatenate(self._columns.pop(0))[order] for _ in range(3))
-
-        curves, unmarked = {}, {}
-        for tag, span in sorted(zip(tags, map(slice, bounds, bounds[1:]), strict=True)):
-            keep: slice | NDArray[np.bool_] = slice(None)
-            if not as_written:
-                keep, unmarked[tag] = surviving(steps[span], self._purges_of(order[span]))
-            curve = ScalarSeries(steps[span][keep], wall_times[span][keep], values[span][keep])
-            if len(curve):
-                curves[tag] = curve
-        _warn_of_drops(run, {tag: count for tag, count in unmarked.items() if count})
-        return curves
-
-    def _purges_of(self, positions: NDArray[np.intp]) -> list[tuple[int, int]]:
-        return [(int(positions.searchsorted(at)), step) for at, step in self._purges]
-
-
-def _warn_of_drops(run: str, counts: dict[str, int]) -> None:
-    if not counts:
-        return
-    named = ", ".join(map(repr, list(counts)[:_TAGS_IN_WARNING]))
-    if len(counts) > _TAGS_IN_WARNING:
-        named += f" and {len(counts) - _TAGS_IN_WARNING:,} more tags"
-    total = sum(counts.values())
-    warn(
-        f"run {run!r}: the steps of {named} go back without a purge marker, so {total:,} earlier "
-        f"{'point was' if total == 1 else 'points were'} dropped; as_written=True keeps them"
-    )
+    # Columns are let go one by one, so that the points are never all in memory twice.
+    groups = positions_by_number(np.concatenate(columns.pop(0)), len(decoder.tags))
+    by_tag = [list(map(np.concatenate(columns.pop(0)).take, groups)) for _ in range(3)]
+    curves, unmarked = {}, {}
+    for tag, number in sorted(decoder.tags.items()):
+        steps, times, values = (column[number] for column in by_tag)
+        if not as_written:
+            own = [Purge(int(groups[number].searchsorted(at)), step) for at, step in purges]
+            keep, unmarked[tag] = surviving(steps, own, times if decoder.has_inserts else None)
+            steps, times, values = steps[keep], times[keep], values[keep]
+        if len(steps):
+            curves[tag] = ScalarSeries(steps, times, values)
+    return curves, unmarked

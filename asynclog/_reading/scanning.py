@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 from typing import Literal
 
 from asynclog._formats.compression import AutoDecompressor
 from asynclog._formats.signatures import Compression
-from asynclog._formats.tfrecord_scan import Damage, Frames, FrameScanner
+from asynclog._formats.tfrecord_scan import Damage, Frames
 from asynclog._io.sources import CHUNK_BYTES
 from asynclog._io.storage import EVENT_FILE_MARK, Storage, StoredFile, Stream
 from asynclog._reading.decoding import parse_event
+from asynclog._reading.framing import scan_log
 from asynclog._util.warn import warn
 from asynclog.errors import CorruptDataError, InvalidValueError, TruncatedDataError
 
 OnDamage = Literal["raise", "skip"]
+DamageAction = OnDamage | Literal["ignore"]  # for a file that is read twice, to warn only once
 Progress = Callable[[int], object]
 
 # Past this, one warning sums up the rest: a shredded file would give millions.
@@ -30,8 +33,9 @@ def check_on_damage(on_damage: OnDamage) -> None:
 class DamagePolicy:
     """Raises or warns for the damage of one file. Owns the count of the warnings given."""
 
-    def __init__(self, name: str, on_damage: OnDamage) -> None:
-        self.skips = on_damage == "skip"
+    def __init__(self, name: str, on_damage: DamageAction) -> None:
+        self.skips = on_damage != "raise"
+        self._is_silent = on_damage == "ignore"
         self._name = name
         self._places = 0
         self._unreported: list[Damage] = []
@@ -39,6 +43,8 @@ class DamagePolicy:
     def report(self, damage: Damage) -> None:
         if not self.skips:
             raise CorruptDataError(damage.reason, self._name, damage.offset)
+        if self._is_silent:
+            return
         self._places += 1
         if self._places > _MAX_WARNINGS_PER_FILE:
             self._unreported.append(damage)
@@ -96,6 +102,10 @@ class Inflater:
         return Damage(offset, file_size - offset, self.failure.reason)
 
 
+def by_run(files: Iterable[StoredFile]) -> Iterator[tuple[str, list[StoredFile]]]:
+    return ((run, list(group)) for run, group in groupby(files, lambda file: file.run))
+
+
 def read_chunks(stream: Stream, progress: Progress | None) -> Iterator[bytes]:
     while chunk := stream.read(CHUNK_BYTES):
         if progress:
@@ -123,9 +133,15 @@ def read_frames(
 
     The caller reports each batch's damage, so that it can give the records before it first.
     """
-    inflater, scanner = Inflater(file.name), FrameScanner(resync=policy.skips)
-    with storage.open(file) as stream:
-        for frames in scanner.scan(inflater.read(stream, progress)):
+    inflater = Inflater(file.name)
+    with contextlib.ExitStack() as stack:
+        try:
+            stream = stack.enter_context(storage.open(file))
+        except FileNotFoundError:
+            if not file.relative:
+                raise
+            return  # deleted since the listing, as a writer with `max_files` does
+        for frames in scan_log(inflater.read(stream, progress), resync=policy.skips):
             yield require_log(file, frames)
     if damage := inflater.damage(file.size):
         policy.report(damage)

@@ -1,8 +1,9 @@
-"""The `runs=`, `tags=` and `kinds=` arguments."""
+"""The `runs=`, `tags=` and `kinds=` arguments, and others that choose what is read."""
 
 from __future__ import annotations
 
 import fnmatch
+import numbers
 import posixpath
 import re
 from collections.abc import Iterable
@@ -62,3 +63,9 @@ def as_list(names: str | Iterable[str], argument: str) -> list[str]:
     if not all(isinstance(name, str) for name in listed):
         raise InvalidValueError(f"{argument} must be a string or a list of strings, got {names!r}")
     return listed
+
+
+def positive_count(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise InvalidValueError(f"{name} is {value!r}; use a whole number above 0")
+    return int(value)

@@ -1,19 +1,24 @@
-"""`read_events` and `read_values`: a log as it was written, in constant memory."""
+"""`read_events` and `read_values`: a log as a stream, in the order written."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from functools import partial
 from typing import TypeVar
+
+import numpy as np
 
 from asynclog._formats.tfrecord_scan import Damage
 from asynclog._io.storage import Storage, StoredFile, event_files, open_storage
 from asynclog._io.urls import Location, StorageOptions
 from asynclog._reading.decoding import RunDecoder, decode_each, parse_event
+from asynclog._reading.index import STEPLESS_KINDS, RunIndex, Series, drop_values
+from asynclog._reading.resume import warn_of_drops
 from asynclog._reading.scanning import (
     DamagePolicy,
     OnDamage,
     Progress,
+    by_run,
     check_on_damage,
     read_frames,
 )
@@ -62,6 +67,7 @@ def read_values(
     runs: Names = None,
     tags: Names = None,
     kinds: Names = None,
+    as_written: bool = True,
     on_damage: OnDamage = "raise",
     storage_options: StorageOptions | None = None,
 ) -> Iterator[LoggedValue]:
@@ -72,6 +78,8 @@ def read_values(
         runs: A glob or a list of globs for the runs to read. The others are not opened.
         tags: A glob or a list of globs, such as `"train/*"`.
         kinds: One or more values of `LoggedValue.kind`, such as `"image"`.
+        as_written: With False, leave out the values that a resume replaced. Each run is then read
+            twice, and takes some 40 bytes of memory for each of its selected values.
         on_damage: `"raise"`, or `"skip"` to warn and go on at the next good record.
         storage_options: Settings for the URL's filesystem.
 
@@ -83,7 +91,8 @@ def read_values(
     check_on_damage(on_damage)
     selection = Selection(tags, kinds, runs)
     storage = open_storage(logdir, storage_options)
-    return stream_values(storage, selection.files(event_files(storage)), selection, on_damage)
+    files = selection.files(event_files(storage))
+    return stream_values(storage, files, selection, on_damage, as_written=as_written)
 
 
 def stream_values(
@@ -92,13 +101,44 @@ def stream_values(
     selection: Selection,
     on_damage: OnDamage,
     progress: Progress | None = None,
+    *,
+    as_written: bool = True,
 ) -> Iterator[LoggedValue]:
-    for run, run_files in groupby(files, lambda file: file.run):
+    """Without `as_written`, `progress` is told of each byte twice."""
+    for run, run_files in by_run(files):
         decoder = RunDecoder(run, selection)
+        if not as_written:
+            yield from _standing_values(storage, run_files, decoder, on_damage, progress)
+            continue
         for file in run_files:
             policy = DamagePolicy(file.name, on_damage)
             for frames in read_frames(storage, file, policy, progress):
                 yield from reporting_damage(decoder.decode_frames(frames), policy)
+
+
+def _standing_values(
+    storage: Storage,
+    files: list[StoredFile],
+    decoder: RunDecoder,
+    on_damage: OnDamage,
+    progress: Progress | None,
+) -> Iterator[LoggedValue]:
+    def is_wanted(series: Series) -> bool:
+        tags, kinds = decoder.selection.tags, decoder.selection.kinds
+        return series.tag in tags and (series.kind in kinds or series.kind in STEPLESS_KINDS)
+
+    def decode(flags: Iterator[list[bool]], payload: bytes) -> list[LoggedValue]:
+        kept, event = next(flags), parse_event(payload)
+        drop_values(event, kept)
+        return decoder.decode_event(event)
+
+    index = RunIndex([(storage, file) for file in files], is_wanted, progress)
+    warn_of_drops(decoder.run, index.drop_replaced(index.positions()), has_option=True)
+    decoder.declared = index.decoder.declared  # the value that declared a kind may be dropped
+    for policy, frames, entries, kept in index.read_again(on_damage, progress):
+        bounds = entries.events.searchsorted(np.arange(len(frames) + 1)).tolist()
+        flags = map(kept.tolist().__getitem__, map(slice, bounds, bounds[1:]))
+        yield from reporting_damage(decode_each(frames, partial(decode, flags)), policy)
 
 
 def reporting_damage(items: Iterable[_Item | Damage], policy: DamagePolicy) -> Iterator[_Item]:
