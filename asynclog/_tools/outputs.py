@@ -7,13 +7,17 @@ import errno
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from asynclog._events.naming import Naming
+from asynclog._formats.tfrecord import TFRECORD
 from asynclog._io.atomic import replacing
 from asynclog._io.storage import RemoteStorage, Storage, StoredFile
 from asynclog.errors import InvalidValueError
+from asynclog.proto import Event
 
 
 def require_outside(target: Storage, source: Storage) -> None:
@@ -34,6 +38,16 @@ def path_in(draft: Path, relative: str) -> Path:
 def copy_file(storage: Storage, file: StoredFile, path: Path) -> None:
     with storage.open(file) as stream, path.open("wb") as out:
         shutil.copyfileobj(stream, out)
+
+
+@contextlib.contextmanager
+def new_event_file(folder: Path) -> Iterator[BinaryIO]:
+    """The file of a new run, open after its first record. A later writer's file sorts after it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / Naming().next_name([])).open("xb") as file:
+        version = Event(wall_time=time.time(), file_version="brain.Event:2")
+        file.write(TFRECORD.encode(version.SerializeToString()))
+        yield file
 
 
 @contextlib.contextmanager

@@ -23,6 +23,8 @@ _UNSAFE = re.compile(
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-~=+*#"
 _SPARKLINE_CELLS = 20
 _MAX_PADDED_WIDTH = 48  # one long tag must not widen every row
+_MIN_CUT_WIDTH = 20  # a name cut shorter than this says too little
+_GAP = "  "
 _PROGRESS_DELAY = 0.5  # seconds; quick work shows no bar
 
 _bars: list[Any] = []
@@ -57,7 +59,7 @@ def json_number(number: float) -> float | str:
     return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
 
 
-def print_table(rows: Sequence[Sequence[str]], alignments: str) -> None:
+def print_table(rows: Sequence[Sequence[str]], alignments: str, indent: str = _GAP) -> None:
     """`alignments` has `<` or `>` for each column."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [min(max(map(_width, each)), _MAX_PADDED_WIDTH) for each in zip(*cells, strict=True)]
@@ -65,8 +67,40 @@ def print_table(rows: Sequence[Sequence[str]], alignments: str) -> None:
         line = ""
         for cell, width, alignment in zip(row, widths, alignments, strict=True):
             padding = " " * (width - _width(cell))
-            line += "  " + (cell + padding if alignment == "<" else padding + cell)
-        print_line(line.rstrip())
+            line += _GAP + (cell + padding if alignment == "<" else padding + cell)
+        print_line((indent + line.removeprefix(_GAP)).rstrip())
+
+
+def fit_table(
+    rows: Sequence[Sequence[str]], priority: Sequence[int], width: int
+) -> tuple[list[list[str]], list[int]]:
+    """Cut long cells, and then leave out the columns that come last in `priority`.
+
+    Returns the rows, no wider than `width` when printed, and the columns that they show.
+    """
+    cells = [[printable(cell) for cell in row] for row in rows]
+    needed = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+
+    def total(columns: Sequence[int], limit: int) -> int:
+        return sum(min(needed[column], limit) + len(_GAP) for column in columns) - len(_GAP)
+
+    count = 1
+    while count < len(priority) and total(priority[: count + 1], _MIN_CUT_WIDTH) <= width:
+        count += 1
+    shown = sorted(priority[:count])
+    limit = next((n for n in range(_MAX_PADDED_WIDTH, 0, -1) if total(shown, n) <= width), 1)
+    return [[_cut(row[column], limit) for column in shown] for row in cells], shown
+
+
+def _cut(text: str, width: int) -> str:
+    """Names in a sweep differ at their start or their end, so the middle goes."""
+    if _width(text) <= width:
+        return text
+    for size in range(min(width, len(text)), 0, -1):
+        cut = f"{text[: size // 3]}..{text[size // 3 - size :]}"
+        if _width(cut) <= width:
+            return cut
+    return "." * width
 
 
 def sparkline(values: NDArray[np.float64]) -> str:
