@@ -20,7 +20,9 @@ from asynclog._events.meta import as_step
 from asynclog._metrics import merge_notes
 from asynclog._metrics.metrics import Metrics, Timer
 from asynclog._metrics.series import Counter, Gauge, Observations, Series, is_percentile
+from asynclog._metrics.sketch import EDGE_QUANTILES
 from asynclog._summaries.draft import show
+from asynclog._summaries.histogram import BUCKET_BYTES
 from asynclog._util.checks import positive_seconds
 from asynclog._util.forks import reset_after_fork
 from asynclog._util.pending_warnings import PendingWarnings
@@ -28,8 +30,10 @@ from asynclog._util.typing import Self
 from asynclog.errors import AsynclogWarning, InvalidValueError
 from asynclog.proto import Event, Summary
 
-# As many as TensorBoard draws. More would take the bytes that the merge notes need.
-_EQUAL_BUCKETS = 30
+_EQUAL_BUCKETS = 30  # as many as TensorBoard draws
+# For a tag's histogram and merge note together. Only a very wide distribution has a note so long
+# that the histogram must give up buckets, and those hold next to nothing.
+_MAX_BYTES = 1100
 # Tags that share an event share its overhead, but the loop is held while the writer checks it.
 _TAGS_PER_EVENT = 20
 _LONGEST_INTERVAL = 2.0**40  # seconds; an infinite one is held to this
@@ -218,7 +222,7 @@ class Aggregator:
             return
         log = self._writer._handle
         advice = "pass step= to the Aggregator, such as step=lambda: trainer.step"
-        if getattr(log, "has_hparams", False):
+        if log.has_hparams:
             problem = (
                 "TensorBoard's HParams table fails on steps as large as the Aggregator's clock"
             )
@@ -247,13 +251,17 @@ class Aggregator:
         scalars = self._metrics._scalars(series)
         if isinstance(series, Counter):
             scalars["/rate"] = series.total / seconds
-        summary = Summary()
+        summary, note = Summary(), merge_notes.series_note(series, with_levels=self._needs_levels)
         for suffix, number in scalars.items():
             summary.value.add(tag=tag + suffix, simple_value=number)
         if isinstance(series, Observations) and self._metrics._histograms and series.fold().size:
-            summary.value.add(tag=tag, histo=series.fold().histogram(_EQUAL_BUCKETS))
+            histogram = series.fold().histogram(_EQUAL_BUCKETS)
+            if (excess := histogram.ByteSize() + len(note) - _MAX_BYTES) > 0:
+                room = len(histogram.bucket) - excess // BUCKET_BYTES - len(EDGE_QUANTILES)
+                histogram = series.fold().histogram(max(room - 1, 1))
+            summary.value.add(tag=tag, histo=histogram)
         if summary.value:
-            merge_notes.note_series(summary.value[0], series, with_levels=self._needs_levels)
+            merge_notes.attach(summary.value[0], note)
             into.append(summary)
 
     def _write(self, head: Event, summaries: list[Summary]) -> None:

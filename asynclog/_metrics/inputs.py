@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import numbers
 from collections.abc import Mapping, Sized
@@ -15,25 +14,29 @@ from asynclog._metrics.sketch import LARGEST
 from asynclog._summaries.draft import invalid, show
 from asynclog._summaries.inputs.arrays import Array, as_real_array
 from asynclog._summaries.inputs.cells import as_list, as_text
+from asynclog._summaries.scalar import PLAIN_NUMBERS
 from asynclog._summaries.text import MAX_CHARACTERS
 
 _MAX_COLUMNS = 1000
+_NOT_REAL = (str, bytes, np.complexfloating)  # though `float` would take them
 
 
 def is_array(value: object) -> bool:
-    if isinstance(value, (float, int, str, bytes, np.generic)):
+    if isinstance(value, (str, bytes, np.generic)):
         return False
     return isinstance(value, Sized) or hasattr(value, "__array__")
 
 
 def as_number(tag: str, value: Any) -> float:
-    if is_array(value):
+    if type(value) not in PLAIN_NUMBERS and is_array(value):
         if (array := as_real_array(tag, value)).size != 1:
             raise invalid(tag, f"expected one number, got an array of shape {array.shape}")
         value = array.item()
-    if not isinstance(value, (str, bytes, np.complexfloating)):  # `float` would take these too
-        with contextlib.suppress(OverflowError, RuntimeError, TypeError, ValueError):
+    try:
+        if not isinstance(value, _NOT_REAL):
             return float(value)
+    except (OverflowError, RuntimeError, TypeError, ValueError):
+        pass
     raise invalid(tag, f"expected one number, got {show(value)}")
 
 

@@ -20,6 +20,7 @@ from asynclog._metrics.series import (
 )
 from asynclog._metrics.sketch import LARGEST, distribution_of
 from asynclog._summaries.draft import check_tag, invalid, show
+from asynclog._summaries.scalar import PLAIN_NUMBERS
 from asynclog._util.forks import reset_after_fork
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog.errors import InvalidValueError
@@ -91,19 +92,12 @@ class Metrics:
         Raises:
             InvalidValueError: Not real numbers, a bad weight, or a tag that another method uses.
         """
-        if type(value) is not float:
-            if inputs.is_array(value):
-                return self._observe_array(tag, value, weight)
-            value = inputs.as_number(tag, value)
-        if weight is None:
-            return self._add(Observations, tag, value)
-        weight = weight if type(weight) is float else inputs.as_number(tag, weight)
-        if not (0 < weight <= LARGEST and abs(value) <= LARGEST):
-            return self._observe_array(tag, value, weight)  # which says what is wrong
-        with self._lock:
-            if series := self._series_for(Observations, tag):
-                series.add_weighted(value, weight)
-        return self._warnings.emit()
+        if type(value) not in PLAIN_NUMBERS and inputs.is_array(value):
+            self._observe_array(tag, value, weight)
+        elif weight is None:
+            self._add(Observations, tag, value)
+        else:
+            self._observe_weighted(tag, inputs.as_number(tag, value), inputs.as_number(tag, weight))
 
     def count(self, tag: str, n: SupportsFloat = 1) -> None:
         """Add `n` to a counter, whose total since the last write is written as `<tag>/count`.
@@ -202,6 +196,15 @@ class Metrics:
             self._note_left_out(tag, f"{number} is not a finite number in the range of float32")
         if self._warnings.pending:
             self._warnings.emit()
+
+    def _observe_weighted(self, tag: str, number: float, weight: float) -> None:
+        if not (0 < weight <= LARGEST and abs(number) <= LARGEST):
+            self._observe_array(tag, number, weight)  # which leaves it out, or says what is wrong
+            return
+        with self._lock:
+            if series := self._series_for(Observations, tag):
+                series.add_weighted(number, weight)
+        self._warnings.emit()
 
     def _observe_array(self, tag: str, value: object, weight: object) -> None:
         numbers, weights, left_out = inputs.as_weighted_numbers(tag, value, weight)

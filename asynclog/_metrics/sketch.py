@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from array import array
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -29,11 +29,11 @@ _BLOCK = 2**16
 
 # How many of a float64's 53 significant bits to drop, coarsest first. A number is rounded again
 # when the range widens; with steps of six bits, all its roundings together stay under 0.4%.
-_DROPPED_BITS = (45, 39, 33, 27, 21, 15, 9, 3)
+DROPPED_BITS = (45, 39, 33, 27, 21, 15, 9, 3)
 _MIN_LEVELS = 128  # rounded values between the extremes, which is about two for each bucket
 
 # Buckets also end at the percentiles that TensorBoard's Distributions chart draws, and in the tail.
-_EDGE_QUANTILES = (0.0668, 0.1587, 0.3085, 0.5, 0.6915, 0.8413, 0.9332, 0.99, 0.999)
+EDGE_QUANTILES = (0.0668, 0.1587, 0.3085, 0.5, 0.6915, 0.8413, 0.9332, 0.99, 0.999)
 
 
 class Distribution(NamedTuple):
@@ -45,7 +45,7 @@ class Distribution(NamedTuple):
     squared_deviations: float = 0.0  # from the mean; a sum of squares would cancel for 1e6 ± 2
     low: float = math.inf
     high: float = -math.inf
-    levels: Array = np.empty(0)  # the rounded numbers, distinct and ascending
+    levels: Array = np.empty(0)  # the rounded numbers, ascending; a log may not have kept them
     weights: Array = np.empty(0)  # of each level
 
     @property
@@ -64,7 +64,7 @@ class Distribution(NamedTuple):
 
     def histogram(self, equal_buckets: int = 60) -> HistogramProto:
         equal = np.linspace(self.low, self.high, equal_buckets + 1)[1:]
-        limits = np.union1d(equal, self.quantiles(*_EDGE_QUANTILES))
+        limits = np.union1d(equal, self.quantiles(*EDGE_QUANTILES))
         buckets = limits.searchsorted(self.levels.clip(self.low, self.high))
         weights = np.bincount(buckets, self.weights, len(limits))
         # A run of empty buckets draws the same as one wide empty bucket.
@@ -90,9 +90,12 @@ def combine(parts: Sequence[Distribution]) -> Distribution:
     mean = min(max(total / weight, low), high)
     # Chan's formula: the spread within the parts, plus the spread of their means.
     deviations = sum(p.squared_deviations + p.weight * (p.mean - mean) ** 2 for p in parts)
+    whole = Distribution(sum(part.size for part in parts), weight, total, deviations, low, high)
+    if not all(len(part.levels) for part in parts):
+        return whole
     levels = np.concatenate([part.levels for part in parts])
-    tally = _tally(levels, np.concatenate([part.weights for part in parts]), low, high)
-    return Distribution(sum(p.size for p in parts), weight, total, deviations, low, high, *tally)
+    levels, weights = _tally(levels, np.concatenate([part.weights for part in parts]), low, high)
+    return whole._replace(levels=levels, weights=weights)
 
 
 def distribution_of(numbers: Array, weights: Array | None = None) -> Distribution:
@@ -163,18 +166,27 @@ def _of_block(numbers: Array, weights: Array | None) -> Distribution:
     squares *= squares
     if weights is not None:
         squares *= weights
-    tally = _tally(numbers, weights, low, high)
+    tally = _tally(numbers, weights, low, high, "stable" if weights is None else "quicksort")
     return Distribution(len(numbers), weight, total, float(squares.sum()), low, high, *tally)
 
 
-def _tally(numbers: Array, weights: Array | None, low: float, high: float) -> tuple[Array, Array]:
-    """The distinct rounded numbers in ascending order, and the weight of each."""
+def _tally(
+    numbers: Array,
+    weights: Array | None,
+    low: float,
+    high: float,
+    sort: Literal["stable", "quicksort"] = "stable",
+) -> tuple[Array, Array]:
+    """The distinct rounded numbers in ascending order, and the weight of each.
+
+    A stable sort is the quicker for what is already sorted in long stretches.
+    """
     if low == high:
         return np.array([low]), np.array(
             [len(numbers) if weights is None else weights.sum()], float
         )
     finest_steps = (high - low) / math.ulp(max(-low, high))
-    dropped = next((bits for bits in _DROPPED_BITS if finest_steps >= _MIN_LEVELS << bits), 0)
+    dropped = next((bits for bits in DROPPED_BITS if finest_steps >= _MIN_LEVELS << bits), 0)
     # As integers, the bits of floats of one sign are in order, so adding half a step rounds them.
     keys = numbers.view(np.int64) + (1 << dropped >> 1)
     keys >>= dropped
@@ -184,7 +196,11 @@ def _tally(numbers: Array, weights: Array | None, low: float, high: float) -> tu
         weights = np.bincount(keys, weights)
         keys = np.flatnonzero(weights != 0)
         keys, weights = keys + first, weights[keys]
+    elif weights is None:
+        keys, weights = np.unique(keys, return_counts=True)
     levels = (keys << dropped).view(np.float64)
     levels[np.abs(levels) < SMALLEST] = 0
-    levels, places = np.unique(levels, return_inverse=True)
-    return levels, np.bincount(places, weights).astype(np.float64, copy=False)
+    order = levels.argsort(kind=sort)
+    levels = levels[order]
+    starts = np.flatnonzero(np.append(True, levels[1:] != levels[:-1]))
+    return levels[starts], np.add.reduceat(weights[order], starts, dtype=np.float64)

@@ -21,6 +21,7 @@ from asynclog import (
     read_scalars,
 )
 from asynclog._metrics.sketch import Sketch
+from tests.metrics.clocked import step_at, worker
 from tests.support.waiting import eventually, until
 
 
@@ -331,3 +332,70 @@ async def test_a_tag_that_is_no_string_gets_no_hint_of_a_step(tmp_path, tag):
     async with aggregating(tmp_path) as metrics:
         with pytest.warns(AsynclogWarning, match="a tag is a string, not [^;]*$"):
             metrics.count(tag)
+
+
+async def test_intervals_end_on_multiples_so_that_aggregators_share_steps(tmp_path):
+    async with (
+        aggregating(tmp_path / "a", 0.05) as first,
+        aggregating(tmp_path / "b", 0.05) as second,
+    ):
+        first.count("hits")
+        second.count("hits")
+        await eventually(lambda: first._writer.stats().written >= 5)
+    a, b = (run["hits/count"].steps[:-1] for run in read_scalars(tmp_path).values())
+    assert not (a % 50).any()
+    assert not (b % 50).any()
+    assert len(np.intersect1d(a, b)) >= 2
+
+
+async def test_stats_histograms_and_arrays(tmp_path):
+    async with worker(tmp_path, stats=["sum", "p99.9"], histograms=False) as metrics:
+        metrics.observe("x", np.arange(6).reshape(2, 3))
+        metrics.gauge("x/max", 1)
+        await metrics.run_until(3)
+    assert logged(tmp_path) == {"x/sum": [15], "x/p99.9": [5], "x/max": [1]}
+    assert histograms(tmp_path) == []
+    assert read_scalars(tmp_path)["."]["x/sum"].steps.tolist() == [step_at(3)]
+
+
+async def test_a_step_that_stands_still_or_fails_loses_nothing(tmp_path):
+    steps = iter([np.int64(5), 5, None, 8, 8])
+    with pytest.warns(AsynclogWarning, match="step= failed.*not None"):
+        async with worker(tmp_path, step=steps.__next__) as metrics:
+            for seconds in (10, 20, 30, 40, 45):
+                metrics.count("hits", 9)
+                await metrics.run_until(seconds)
+    run = read_scalars(tmp_path)["."]
+    assert dict(zip(run["hits/count"].steps, run["hits/count"].values, strict=True)) == {
+        5: 9,
+        8: 36,
+    }
+    assert run["hits/rate"].values[-1] == pytest.approx(36 / 35)
+
+
+async def test_a_step_that_never_comes_is_a_warning(tmp_path):
+    with pytest.warns(AsynclogWarning) as said:
+        async with worker(tmp_path, step=lambda: 1 / 0) as metrics:
+            metrics.count("hits")
+    assert "never got a step" in str(said[-1].message)
+
+
+@pytest.mark.parametrize("cause", ["hparams", "purge_step"])
+async def test_clock_steps_warn_of_what_they_break_and_name_step(tmp_path, cause):
+    async def serve(run, **settings):
+        async with (
+            AsyncEventWriter(run, purge_step=5 if cause == "purge_step" else None) as writer,
+            Aggregator(writer, **settings),
+        ):
+            if cause == "hparams":
+                await writer.write_hparams({"lr": 0.1})
+
+    await serve(tmp_path / "own", step=lambda: 5)
+    with pytest.warns(AsynclogWarning, match=f"{cause}.*step=lambda") as said:
+        await serve(tmp_path / "clock")
+    assert len(said) == 1
+
+
+def test_a_step_is_a_function(tmp_path):
+    with pytest.raises(InvalidValueError, match="step is 5; use a function"):
+        Aggregator(AsyncEventWriter(tmp_path), step=5)

@@ -1,0 +1,256 @@
+"""`merge_runs`: one run from the runs that the `Aggregator`s of several workers write.
+
+The merged run is all the state that there is. Each step is one event, which says which of the
+workers' events went into it, so a merge that starts again can tell what it has done. When a recent
+step gains a report, it is written again and so are the steps after it, which TensorBoard takes in
+place of the earlier ones.
+"""
+
+from __future__ import annotations
+
+import errno
+import math
+import time
+from collections import defaultdict
+from typing import NamedTuple
+
+from asynclog._events.sync_writer import EventWriter
+from asynclog._io.storage import (
+    ROOT_RUN,
+    RemoteStorage,
+    Storage,
+    StoredFile,
+    event_files,
+    open_storage,
+)
+from asynclog._io.urls import Location, StorageOptions
+from asynclog._metrics.merge_notes import Origin, note_of, note_origin
+from asynclog._reading.scanning import DamagePolicy, read_frames
+from asynclog._reading.selection import Names, Selection
+from asynclog._tools.detection import log_files
+from asynclog._tools.merge_sources import Report, Sources, events_in
+from asynclog._tools.merge_step import StepMerger
+from asynclog._util.pending_warnings import PendingWarnings
+from asynclog._util.warn import warn
+from asynclog.errors import InvalidValueError
+from asynclog.proto import Event, SessionLog
+
+# The steps that stay in memory and can still gain a report: ten minutes at the default interval.
+_RECENT_STEPS = 60
+# After an interval's end, the workers get this long to write it, so that few steps go out twice.
+_GRACE_SECONDS = 1.0
+_POLL_SECONDS = 0.5
+
+
+class _Written(NamedTuple):
+    event: Event
+    fingerprints: bytes
+
+
+def merge_runs(
+    source: Location,
+    out: Location,
+    *,
+    runs: Names = None,
+    follow: bool = False,
+    storage_options: StorageOptions | None = None,
+) -> int:
+    """Make one run from the runs that the `Aggregator`s of several workers wrote. This blocks.
+
+    Counts and rates add up, means are weighted, and percentiles are within 2% of those of all the
+    workers' values. A gauge gives the workers' mean, and their total as `<tag>/sum`. What cannot
+    be merged is left out with a warning: damage, values that no `Aggregator` wrote, and the
+    percentiles and histograms in logs of release 1.0.
+
+    Args:
+        source: A log directory with a run for each worker, as a path or an fsspec URL.
+        out: The merged run's folder, which may be inside `source`. If it holds an earlier merge,
+            this one carries on from there.
+        runs: A glob or a list of globs for the runs to merge.
+        follow: Go on merging as the runs grow, until `KeyboardInterrupt`. `source` need not
+            exist yet.
+        storage_options: Settings for the URLs' filesystem.
+
+    Returns:
+        How many steps were written.
+
+    Raises:
+        InvalidValueError: There is nothing to merge, `out` holds another log, or some runs have
+            clock steps and others have not.
+        OSError: A log cannot be read or written.
+    """
+    selection, storage = Selection(runs=runs), open_storage(source, storage_options)
+    target = open_storage(out, storage_options)
+    options = storage_options if isinstance(target, RemoteStorage) else None
+    files = [] if follow else log_files(storage, selection)
+    writer = EventWriter(out, auto_flush=False, storage_options=options)
+    try:
+        merge = _Merge(storage, target, writer)
+        if follow:
+            _follow(merge, storage, selection)
+        merge.catch_up(files, math.inf)
+    finally:
+        writer.close()
+    if merge.has_clock_steps is None:
+        raise InvalidValueError(f"{storage.name} holds nothing that an Aggregator wrote")
+    return merge.steps_written
+
+
+def _follow(merge: _Merge, storage: Storage, selection: Selection) -> None:
+    has_answered = in_outage = False
+    while True:
+        # Before the listing, so that all that was written by then is in it.
+        complete_until = time.time() - _GRACE_SECONDS
+        try:
+            files = selection.files(_files_if_any(storage))
+            if not (files or has_answered):
+                warn(f"{storage.name} holds no event files to merge yet; waiting")
+            has_answered = True
+            merge.catch_up(files, complete_until)
+            in_outage = False
+        except OSError as error:
+            is_remote = isinstance(storage, RemoteStorage)
+            if not (is_remote and has_answered and error.errno == errno.EIO):
+                raise
+            if not in_outage:
+                warn(f"{error.strerror}; still trying")
+            in_outage = True
+        time.sleep(_POLL_SECONDS)
+
+
+class _Merge:
+    """Owns the merged run's recent steps, and the reports of those and of the steps to come."""
+
+    def __init__(self, storage: Storage, target: Storage, writer: EventWriter) -> None:
+        self.steps_written = 0
+        self.has_clock_steps: bool | None = None  # until there is a report
+        self._writer = writer
+        self._warnings = PendingWarnings()
+        self._merger = StepMerger(self._warnings)
+        self._recent: dict[int, Event] = {}  # as written, in the order of their steps
+        self._settled_until = -math.inf  # the last step that has left `_recent`
+        self._reports: defaultdict[int, list[Report]] = defaultdict(list)
+        self._changed: set[int] = set()  # steps with a report that is not in the merged run
+        self._first_length: int | None = None
+        # The fingerprints in each step of the merged run. Those of settled steps are kept only
+        # until the workers' files have been read once.
+        self._merged: dict[int, bytes] = {}
+        self._sources = Sources(storage, self._warnings, self._read_earlier_merge(target))
+
+    def catch_up(self, files: list[StoredFile], complete_until: float) -> None:
+        """Read what is new, and write the steps whose intervals have ended by that time."""
+        for report in self._sources.news(files):
+            self._write_changed(complete_until, before=report.step)
+            self._accept(report)
+        self._write_changed(complete_until, before=math.inf)
+        self._merged = {step: self._merged[step] for step in self._recent}
+        self._writer.flush()
+        self._warnings.emit()
+
+    def _read_earlier_merge(self, target: Storage) -> int:
+        """Take in what the merged run holds. Returns the interval that was inferred for it."""
+        inferred_length = 0
+        for file in (file for file in _files_if_any(target) if file.run == ROOT_RUN):
+            if not file.relative:
+                raise InvalidValueError(f"{target.name} is a file; the merged run needs a folder")
+            policy = DamagePolicy(file.name, "skip")
+            for frames in read_frames(target, file, policy):
+                for event in events_in(frames, policy):
+                    if isinstance(origin := note_of(event), Origin):
+                        self._remember(event, origin.fingerprints)
+                        inferred_length = origin.inferred_length
+                    elif event.session_log.status == SessionLog.START:
+                        self._forget_from(event.step)
+                    elif event.summary.value:
+                        raise InvalidValueError(
+                            f"{target.name} holds a log that is not a merge; use another folder"
+                        )
+        return inferred_length
+
+    def _accept(self, report: Report) -> None:
+        self._check_alike(report)
+        step = report.step
+        is_new = report.fingerprint() not in self._merged.get(step, b"")
+        if step > self._settled_until:
+            self._reports[step].append(report)
+            if is_new:
+                self._changed.add(step)
+        elif is_new:
+            self._warnings.add(
+                "late",
+                f"some steps, such as {step}, gained values over {_RECENT_STEPS} steps late, which "
+                "are left out; to have them, merge again into an empty folder",
+            )
+
+    def _check_alike(self, report: Report) -> None:
+        length, _, has_clock_step = report.interval
+        if self.has_clock_steps is None:
+            self.has_clock_steps, self._first_length = has_clock_step, length
+        if has_clock_step != self.has_clock_steps:
+            raise InvalidValueError(
+                "some of the runs have clock steps and some have steps from step=, so they cannot "
+                f"be merged; pick one kind with --runs or runs= (one is {report.file.run!r})"
+            )
+        if has_clock_step and length != self._first_length:
+            self._warnings.add(
+                "intervals",
+                f"the runs have different intervals, such as {self._first_length:,} and "
+                f"{length:,} ms; where they overlap, counts add up but the charts will zigzag",
+            )
+
+    def _write_changed(self, complete_until: float, before: float) -> None:
+        while self._changed and (first := min(self._changed)) < before:
+            latest = self._reports[first][-1]
+            ends_at = first / 1000 if latest.interval.has_clock_step else latest.event.wall_time
+            if ends_at > complete_until:
+                return
+            superseded = self._forget_from(first)
+            if superseded:
+                # TensorBoard's Python loader needs this marker, and ignores a run's first one.
+                restart = SessionLog(status=SessionLog.START)
+                for _ in range(2):
+                    self._writer.write_event(
+                        Event(step=first, wall_time=time.time(), session_log=restart)
+                    )
+            last = max(superseded, default=first)
+            for step in sorted({*superseded, *(s for s in self._changed if s <= last)}):
+                written = superseded.get(step)
+                if step in self._changed or written is None:
+                    written = self._merge(step, written)
+                self._writer.write_event(written.event)
+                self._remember(*written)
+                self.steps_written += 1
+            self._warnings.emit()
+
+    def _merge(self, step: int, earlier: _Written | None) -> _Written:
+        self._changed.remove(step)
+        reports = self._reports[step]
+        each = [report.fingerprint() for report in reports]
+        if earlier and 4 * sum(one in earlier.fingerprints for one in each) < len(
+            earlier.fingerprints
+        ):
+            problem = f"step {step} is left as it is, though it has new values"
+            self._warnings.add("deleted", f"{problem}: a run that it was made of is gone")
+            return earlier
+        event, fingerprints = self._merger.merge(step, reports), b"".join(each)
+        note_origin(event, Origin(self._sources.inferred_length, fingerprints))
+        return _Written(event, fingerprints)
+
+    def _remember(self, event: Event, fingerprints: bytes) -> None:
+        self._recent[event.step], self._merged[event.step] = event, fingerprints
+        if len(self._recent) > _RECENT_STEPS:
+            self._settled_until = oldest = next(iter(self._recent))
+            del self._recent[oldest]
+            self._reports.pop(oldest, None)
+
+    def _forget_from(self, first: int) -> dict[int, _Written]:
+        """Take out the steps that writing this one supersedes."""
+        steps = [step for step in self._recent if step >= first]
+        return {step: _Written(self._recent.pop(step), self._merged.pop(step)) for step in steps}
+
+
+def _files_if_any(storage: Storage) -> list[StoredFile]:
+    try:
+        return event_files(storage)
+    except FileNotFoundError:
+        return []

@@ -1,0 +1,39 @@
+"""An `Aggregator` on a clock that the test moves."""
+
+import contextlib
+from types import SimpleNamespace
+from unittest import mock
+
+from asynclog import Aggregator, AsyncEventWriter
+from asynclog._metrics import aggregator
+
+EPOCH = 1_700_000_400  # a multiple of 10 and of 60
+
+
+def step_at(seconds):
+    return (EPOCH + seconds) * 1000
+
+
+@contextlib.asynccontextmanager
+async def worker(run, start=0, **settings):
+    """`metrics.run_until(seconds)` moves the clock, and ends the intervals on the way."""
+    now = EPOCH + start
+    clock = SimpleNamespace(time=lambda: now, perf_counter=lambda: now)
+    length = settings.get("interval", 10)
+
+    async def run_until(seconds):
+        nonlocal now
+        while (end := (int(now) // length + 1) * length) <= EPOCH + seconds:
+            now = end
+            metrics._end_interval(end * 1000, is_last=False)
+            await metrics._write_unwritten()
+        now = EPOCH + seconds
+
+    with (
+        mock.patch.object(aggregator, "time", clock),
+        mock.patch.object(Aggregator, "_run", mock.AsyncMock()),
+        mock.patch.object(Aggregator, "_last_clock_step", 0),
+    ):
+        async with AsyncEventWriter(run) as writer, Aggregator(writer, **settings) as metrics:
+            metrics.run_until = run_until
+            yield metrics

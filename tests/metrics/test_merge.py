@@ -1,0 +1,332 @@
+import contextlib
+import itertools
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from asynclog import (
+    AsynclogWarning,
+    EventWriter,
+    InvalidValueError,
+    merge_runs,
+    read_scalars,
+    read_values,
+)
+from asynclog._cli import main
+from asynclog._metrics import packed_levels
+from asynclog._metrics.sketch import distribution_of
+from tests.metrics.clocked import step_at, worker
+from tests.support.logs import files_of
+from tests.support.tensorboard import LOADERS, TensorBoard
+from tests.support.waiting import until
+
+HERE = Path(__file__).parent
+RELEASED = HERE / "written_by_1.0"
+SHAPES = {
+    "lognormal": lambda rng, size: rng.lognormal(-4, 2, size),
+    "pareto": lambda rng, size: rng.pareto(0.8, size),
+    "cauchy": lambda rng, size: rng.standard_cauchy(size) + 3,
+    "two peaks": lambda rng, size: (
+        rng.choice([0.002, 5], size, p=[0.95, 0.05]) * rng.gamma(9, 1, size)
+    ),
+    "narrow": lambda rng, size: rng.normal(1e6, 2, size),
+    "constant": lambda rng, size: np.full(size, 0.3),
+}
+
+
+def charts(run):
+    return {tag: series.values.tolist() for tag, series in read_scalars(run)["."].items()}
+
+
+async def serve(run, start, stop, per_second=100, **settings):
+    async with worker(run, start, **settings) as metrics:
+        metrics.gauge("queue", per_second)
+        for second in range(start, stop):
+            metrics.count("hits", per_second)
+            await metrics.run_until(second + 1 - 1e-6 * (second + 1 == stop))
+
+
+@pytest.mark.parametrize("histograms", [True, False])
+@pytest.mark.parametrize("shape", SHAPES)
+async def test_statistics_are_those_of_all_the_values(tmp_path, shape, histograms):
+    rng, parts = np.random.default_rng(0), []
+    stats = ["count", "mean", "std", "min", "max", "sum", "p50", "p95", "p99"]
+    for index, size in enumerate([30, 2000, 50_000]):
+        parts.append(SHAPES[shape](rng, size) * (1 if shape == "narrow" else 3 - index))
+        async with worker(tmp_path / f"{index}", stats=stats, histograms=histograms) as metrics:
+            metrics.observe("a/x", parts[-1])
+            await metrics.run_until(5)
+    assert merge_runs(tmp_path, tmp_path / "all") == 1
+    found, values = charts(tmp_path / "all"), np.concatenate(parts)
+    assert found.pop("a/x/count") == [len(values)]
+    for stat in ("mean", "std", "min", "max", "sum"):
+        assert found.pop(f"a/x/{stat}") == [pytest.approx(getattr(values, stat)(), rel=1e-6)]
+    for percent in (50, 95, 99):
+        exact = np.percentile(values, percent, method="inverted_cdf")
+        assert found.pop(f"a/x/p{percent}") == [pytest.approx(exact, rel=0.02)]
+    assert not found
+    drawn = [
+        logged.value.counts.sum() for logged in read_values(tmp_path / "all", kinds="histogram")
+    ]
+    assert drawn == [len(values)] * histograms
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [*itertools.product(SHAPES, [2, 100, 10_000]), ("lognormal", 10**6), ("pareto", 10**5)],
+)
+async def test_a_step_takes_no_more_bytes_than_in_release_1_0(tmp_path, shape, size):
+    async with worker(tmp_path / "now") as metrics:
+        metrics.observe("seconds", values := SHAPES[shape](np.random.default_rng(0), size))
+        metrics.count("requests")
+        await metrics.run_until(5)
+    # That wrote three events here, with 60 equal buckets and 9 that ended at percentiles.
+    scalars = {tag: numbers[0] for tag, numbers in charts(tmp_path / "now").items()}
+    tail = np.quantile(
+        values, [0.07, 0.16, 0.31, 0.5, 0.69, 0.84, 0.93, 0.99, 0.999], method="lower"
+    )
+    limits = np.union1d(np.linspace(values.min(), values.max(), 61)[1:], tail)
+    with EventWriter(tmp_path / "then") as writer:
+        for start in ("seconds", "requests"):
+            writer.write_scalars(step_at(5), {k: v for k, v in scalars.items() if start in k})
+        writer.write_histogram("seconds", step_at(5), [1])
+    now, then = (files_of(tmp_path / run)[0].stat().st_size for run in ("now", "then"))
+    assert now <= then + 16 * (len(limits) - 1)
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(
+    st.sampled_from(sorted(SHAPES)),
+    st.integers(0, 5000),
+    st.lists(st.tuples(st.floats(-3e38, 3e38), st.integers(1, 500)), min_size=1),
+)
+def test_storing_moves_no_number_by_two_percent(shape, size, repeated):
+    smooth = SHAPES[shape](np.random.default_rng(size), size)
+    values = np.sort([0.5, 7, *smooth, *np.repeat(*zip(*repeated, strict=True))])
+    levels, counts = packed_levels.unpack(packed_levels.pack(distribution_of(values)))
+    np.testing.assert_allclose(np.repeat(levels, counts.astype(int)), values, 0.02, 1.1e-38)
+
+
+async def test_the_intervals_at_a_restart_count_once(tmp_path):
+    await serve(tmp_path / "steady", 2, 35, per_second=10)
+    await serve(tmp_path / "old", 2, 13)
+    await serve(tmp_path / "new", 15, 35)
+    merge_runs(tmp_path, tmp_path / "all")
+    found = charts(tmp_path / "all")
+    assert found["hits/count"] == [880, 900, 1100, 550]
+    assert found["hits/rate"] == pytest.approx([110, 90, 110, 110], rel=1e-3)
+    assert found["queue/sum"] == pytest.approx([110, 90, 110, 110], rel=1e-3)
+    assert found["queue"] == pytest.approx([55, 50, 55, 55], rel=1e-3)
+    steps = read_scalars(tmp_path / "all")["."]["queue"].steps
+    assert steps.tolist() == [step_at(seconds) for seconds in (10, 20, 30, 40)]
+
+
+async def test_a_restart_into_the_same_run_counts_once(tmp_path):
+    await serve(tmp_path / "one", 0, 3)
+    await serve(tmp_path / "one", 6, 9)
+    merge_runs(tmp_path, tmp_path / "all")
+    found = charts(tmp_path / "all")
+    assert (found["hits/count"], found["hits/rate"]) == ([600], [pytest.approx(100, rel=1e-3)])
+
+
+async def test_many_tags_span_several_events(tmp_path):
+    for name in "ab":
+        async with worker(tmp_path / name) as metrics:
+            for index in range(45):
+                metrics.observe(f"t{index}", index)
+            await metrics.run_until(15)
+    merge_runs(tmp_path, tmp_path / "all")
+    found = charts(tmp_path / "all")
+    assert [found[f"t{index}/count"] for index in range(45)] == [[2, 0]] * 45
+    assert [found[f"t{index}/p99"] for index in range(45)] == [[index] for index in range(45)]
+
+
+async def test_merging_again_adds_only_what_is_new(tmp_path):
+    await serve(tmp_path / "a", 0, 700)
+    assert [merge_runs(tmp_path, tmp_path / "all") for _ in range(2)] == [70, 0]
+    await serve(tmp_path / "b", 680, 690)
+    await serve(tmp_path / "c", 700, 710)
+    assert [merge_runs(tmp_path, tmp_path / "all") for _ in range(2)] == [3, 0]
+    merge_runs(tmp_path, tmp_path / "afresh")  # which must not count "all" as a worker
+    assert charts(tmp_path / "all") == charts(tmp_path / "afresh")
+    assert charts(tmp_path / "all")["hits/count"] == [1000] * 68 + [2000, 1000, 1000]
+
+
+async def test_a_merge_that_was_cut_off_anywhere_is_completed(tmp_path):
+    await serve(tmp_path / "logs/a", 0, 30)
+    merge_runs(tmp_path / "logs", tmp_path / "all")
+    await serve(tmp_path / "logs/b", 10, 40)
+    merge_runs(tmp_path / "logs", tmp_path / "all")
+    for size in range(0, files_of(tmp_path / "all")[-1].stat().st_size, 37):
+        out = shutil.copytree(tmp_path / "all", tmp_path / f"cut{size}")
+        files_of(out)[-1].write_bytes(files_of(out)[-1].read_bytes()[:size])
+        merge_runs(tmp_path / "logs", out)
+        assert charts(out)["hits/count"] == [1000, 2000, 2000, 1000]
+
+
+async def test_what_comes_too_late_is_left_out_with_a_warning(tmp_path):
+    await serve(tmp_path / "a", 0, 700)
+    merge_runs(tmp_path, tmp_path / "all")
+    await serve(tmp_path / "b", 0, 10)
+    with pytest.warns(AsynclogWarning, match="over 60 steps late.*into an empty folder"):
+        assert merge_runs(tmp_path, tmp_path / "all") == 0
+
+
+async def test_old_runs_can_be_cleared_out(tmp_path):
+    await serve(tmp_path / "old", 0, 15)
+    merge_runs(tmp_path, tmp_path / "all")
+    shutil.rmtree(tmp_path / "old")
+    await serve(tmp_path / "new", 20, 30)
+    merge_runs(tmp_path, tmp_path / "all")
+    await serve(tmp_path / "late", 16, 19)
+    with pytest.warns(AsynclogWarning, match="a run that it was made of is gone"):
+        merge_runs(tmp_path, tmp_path / "all")
+    assert charts(tmp_path / "all")["hits/count"] == [1000, 500, 1000]
+
+
+async def test_runs_with_steps_of_their_own_are_merged_by_step(tmp_path):
+    for name in "ab":
+        steps = iter([1, 2, 2, 2])
+        await serve(tmp_path / name, 0, 35, step=steps.__next__)
+    merge_runs(tmp_path, tmp_path / "all")
+    series = read_scalars(tmp_path / "all")["."]["hits/count"]
+    assert (series.steps.tolist(), series.values.tolist()) == ([1, 2], [2000, 5000])
+    await serve(tmp_path / "clock", 0, 5)
+    with pytest.raises(InvalidValueError, match="some of the runs have clock steps"):
+        merge_runs(tmp_path, tmp_path / "mixed")
+
+
+async def test_what_cannot_be_merged_is_named(tmp_path):
+    await serve(tmp_path / "a", 0, 5)
+    await serve(tmp_path / "slow", 0, 5, interval=60)
+    async with worker(tmp_path / "b", stats=["count"], histograms=False) as metrics:
+        metrics.observe("x", [1, 2])
+        await metrics.run_until(5)
+    async with worker(tmp_path / "c") as metrics:
+        metrics.observe("x", 3)
+        metrics.observe("queue", 3)
+        await metrics.run_until(5)
+    with EventWriter(tmp_path / "d") as writer:
+        writer.write_scalar("loss", 1, 0.5)
+    with pytest.warns(AsynclogWarning) as said:
+        merge_runs(tmp_path, tmp_path / "all")
+    text = "\n".join(str(warning.message) for warning in said)
+    for words in ("such as 'loss'", "different intervals", "no percentiles of 'x'", "use 'queue'"):
+        assert words in text
+    found = {tag: value for tag, value in charts(tmp_path / "all").items() if tag[0] == "x"}
+    assert found == {"x/count": [3], "x/mean": [2], "x/max": [3]}
+
+
+async def test_damage_costs_only_its_step(tmp_path):
+    await serve(tmp_path / "a", 0, 50)
+    (file,) = files_of(tmp_path / "a")
+    data = bytearray(file.read_bytes())
+    data[len(data) // 2] ^= 1
+    file.write_bytes(data)
+    with pytest.warns(AsynclogWarning, match="damaged bytes"):
+        assert merge_runs(tmp_path, tmp_path / "all") == 4
+
+
+def test_logs_of_release_1_0_merge_without_percentiles(tmp_path):
+    truth = json.loads((RELEASED / "observed.json").read_text())
+    with pytest.warns(AsynclogWarning, match="asynclog 1.0.*percentiles and histograms"):
+        merge_runs(RELEASED, tmp_path)
+    assert merge_runs(RELEASED, tmp_path) == 0
+    found = charts(tmp_path)
+    assert {tag for tag in found if "seconds" in tag} == {
+        f"seconds/{s}" for s in ("count", "mean", "max")
+    }
+    assert sum(found["seconds/count"]) == sum(found["requests/count"]) == truth["count"]
+    total = np.dot([count for count in found["seconds/count"] if count], found["seconds/mean"])
+    assert (total, max(found["seconds/max"])) == pytest.approx((truth["sum"], truth["max"]))
+    assert set(np.diff(read_scalars(tmp_path)["."]["queue"].steps)) == {1000}
+    assert 140 < max(found["requests/rate"]) <= 155  # two workers, of under 100 and 50 a second
+    assert found["queue"] == pytest.approx([3] * len(found["queue"]))
+
+
+async def test_urls(tmp_path):
+    await serve(tmp_path / "a", 0, 20)
+    assert [merge_runs(tmp_path.as_uri(), (tmp_path / "all").as_uri()) for _ in "12"] == [2, 0]
+    assert charts(tmp_path / "all")["hits/count"] == [1000, 1000]
+
+
+async def test_the_command(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("web-1", "web-2", "batch"):
+        await serve(tmp_path / "logs" / name, 0, 20)
+    with EventWriter("training") as writer:
+        writer.write_scalar("loss", 1, 0.5)
+    for arguments, status, message in [
+        ("logs all --runs web-*", 0, "wrote 2 steps to all"),
+        ("logs logs/batch", 2, "holds a log that is not a merge"),
+        (f"logs {files_of('training')[0]}", 2, "is a file"),
+        ("training out", 2, "holds nothing that an Aggregator wrote"),
+        ("logs out --runs nobody", 2, "no run of logs is selected"),
+        ("missing out", 2, "No such file"),
+    ]:
+        assert main(["merge", *arguments.split()]) == status
+        assert message in capsys.readouterr().err
+    assert charts("all")["hits/count"] == [2000, 2000]
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+async def test_tensorboard_shows_workers_and_rewritten_steps(tmp_path, loader):
+    async with worker(tmp_path / "a") as metrics:
+        metrics.observe("x", [1, 2, 3])
+        await metrics.run_until(25)
+    merge_runs(tmp_path, tmp_path / "all")
+    async with worker(tmp_path / "b", 10) as metrics:
+        metrics.observe("x", 5)
+        await metrics.run_until(15)
+    merge_runs(tmp_path, tmp_path / "all")
+    with TensorBoard(tmp_path, loader) as board:
+        board.expect_scalars("a", "x/p50", [(step_at(10), 2)])
+        board.expect_scalars(
+            "all", "x/count", [(step_at(10), 3), (step_at(20), 1), (step_at(30), 0)]
+        )
+        for run in ("a", "all"):
+            rows = board.json("histograms/histograms", run=run, tag="x")
+            assert sum(count for _, _, count in rows[0][2]) == 3
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_following_real_workers_through_restarts_of_both(tmp_path):
+    def start(*arguments):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        process = stack.enter_context(subprocess.Popen([sys.executable, *arguments], **pipes))
+        stack.callback(process.kill)
+        return process
+
+    def serving(seed):
+        process = start(HERE / "worker.py", tmp_path, str(seed), "0.25")
+        until(lambda: files_of(tmp_path / f"worker-{seed}"))
+        return process
+
+    def shown(ready):
+        query = {"run": "all", "tag": "requests/count"}
+        return board.json("scalars/scalars", lambda rows: ready([row[2] for row in rows]), **query)
+
+    follow = ("-m", "asynclog", "merge", tmp_path, tmp_path / "all", "--follow")
+    with contextlib.ExitStack() as stack:
+        merger, steady, old = start(*follow), serving(1), serving(2)
+        board = stack.enter_context(TensorBoard(tmp_path, "rust"))
+        shown(len)
+        merger.kill()
+        values = json.loads(old.communicate()[0])
+        merger, new = start(*follow), serving(3)
+        values += json.loads(steady.communicate()[0]) + json.loads(new.communicate()[0])
+        rows = shown(lambda counts: sum(counts) == len(values))
+        merger.send_signal(signal.SIGINT)
+        assert (merger.communicate()[1], merger.returncode) == (b"", 130)
+    assert all(step % 250 == 0 for _, step, _ in rows)
+    assert max(charts(tmp_path / "all")["seconds/max"]) == np.float32(max(values))
+    assert merge_runs(tmp_path, tmp_path / "all") == 0
