@@ -115,7 +115,8 @@ def test_the_cost_covers_the_copy_and_what_it_encodes_to(name):
 
 @pytest.mark.parametrize("flatten", [hparams.flatten, lambda nested: scalar.flatten(nested, "")])
 def test_flattening_leaves_nothing_for_the_garbage_collector(flatten):
-    gc.collect()
+    while gc.collect():  # the writers of earlier tests can take more than one pass
+        pass
     gc.disable()
     try:
         assert flatten({"a": {"b": 1}}) == {"a/b": 1}
