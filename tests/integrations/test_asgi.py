@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from asynclog import AsynclogWarning, InvalidValueError, read_scalars, read_values
+from asynclog import AsynclogWarning, InvalidValueError, merge_runs, read_scalars, read_values
 from asynclog.integrations import _asgi_protocol, _worker_run, asgi
 from asynclog.integrations.asgi import AsynclogMiddleware
 from tests.integrations.asgi_calls import counts, request, serving
@@ -347,3 +347,13 @@ async def test_stalled_storage_does_not_hold_up_the_start(tmp_path, monkeypatch)
 
 def test_the_hints_resolve():
     assert typing.get_type_hints(AsynclogMiddleware.__init__)["app"] == asgi.App
+
+
+async def test_the_workers_runs_merge_into_one(tmp_path):
+    for requests in (3, 40):
+        async with serving(app := AsynclogMiddleware(ok, tmp_path / "workers")):
+            for _ in range(requests):
+                await request(app)
+    merge_runs(tmp_path / "workers", tmp_path / "total")
+    assert list(read_scalars(tmp_path / "total")) == ["."]
+    assert totals(tmp_path / "total") == {"seconds": 43, "2xx": 43}
