@@ -64,6 +64,19 @@ class SummaryWriter:
 
     A call queues its event and returns; it blocks only while the queue is full. Input that cannot
     be written, and storage that fails, give an `AsynclogWarning` and no exception.
+
+    Args:
+        log_dir: The run's directory, as a path or a URL; by default `runs/<time>_<host>`.
+        comment: Added to that default name.
+        purge_step: When resuming, hide the earlier points from this step on.
+        max_queue: Has no effect: the queue is bounded in bytes.
+        flush_secs: The longest that an event waits, if that is under the usual half second.
+        filename_suffix: The end of the event files' names.
+        logdir: tensorboardX's word for `log_dir`.
+        write_to_disk: False makes every call do nothing.
+
+    Raises:
+        OSError: The directory cannot be made.
     """
 
     def __init__(
@@ -98,6 +111,7 @@ class SummaryWriter:
         self.all_writers = {self.file_writer.get_logdir(): self.file_writer}
 
     def get_logdir(self) -> Location:
+        """The log directory, as it was given."""
         return self.log_dir
 
     def flush(self) -> None:
@@ -131,7 +145,18 @@ class SummaryWriter:
         display_name: str = "",
         summary_description: str = "",
     ) -> None:
-        """Write one number."""
+        """Write one number.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            scalar_value: A number or an array of one element, stored as a float32.
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+            new_style: Store it as a tensor.
+            double_precision: With `new_style`, store a float64, which the default loader hides.
+            display_name: Another name for the chart.
+            summary_description: Markdown that describes it.
+        """
         run = self.file_writer
         try:
             is_plain = not (new_style or double_precision or display_name or summary_description)
@@ -165,7 +190,14 @@ class SummaryWriter:
         global_step: Any = None,
         walltime: float | None = None,
     ) -> None:
-        """Draw several lines in one chart. Each is a sub-run, `<main_tag>_<key>`."""
+        """Draw several lines in one chart. Each is a sub-run, `<main_tag>_<key>`.
+
+        Args:
+            main_tag: The chart's name.
+            tag_scalar_dict: The name and the number of each line.
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+        """
         lenient = self.file_writer.lenient
         walltime = time.time() if walltime is None else walltime
         with lenient(main_tag, "these scalars were not written"):
@@ -178,7 +210,14 @@ class SummaryWriter:
                     _write_scalar(run, main_tag, value, global_step, walltime)
 
     def export_scalars_to_json(self, path: str | os.PathLike[str]) -> None:
-        """As in tensorboardX: the `[wall time, step, value]` points of each `add_scalars` line."""
+        """As in tensorboardX: the `[wall time, step, value]` points of each `add_scalars` line.
+
+        Args:
+            path: The file to write.
+
+        Raises:
+            OSError: It cannot be written.
+        """
         lines = dict(self.file_writer.lines)
         if not self.file_writer.enabled:
             warn("export_scalars_to_json exports nothing: write_to_disk=False keeps no points")
@@ -203,6 +242,14 @@ class SummaryWriter:
         """Write a row of the HParams table as a sub-run; with `run_name="."`, into this run.
 
         Without `global_step`, a metric that has a curve in that run becomes its last point.
+
+        Args:
+            hparam_dict: A mapping, a dataclass or a namespace, which may nest.
+            metric_dict: Tags and their final numbers.
+            hparam_domain_discrete: For some of the hparams, a list of their possible values.
+            run_name: The sub-run's name; by default the time.
+            global_step: The step of the metrics.
+            name: tensorboardX's word for `run_name`.
         """
         own = self.file_writer
         if not own.enabled:
@@ -245,19 +292,35 @@ class SummaryWriter:
     def add_custom_scalars_multilinechart(
         self, tags: Any, category: str = "default", title: str = "untitled"
     ) -> None:
-        """Make the layout one chart, of the tags that match these patterns."""
+        """Make the layout one chart, of the tags that match these patterns.
+
+        Args:
+            tags: Regular expressions.
+            category: The heading above the chart.
+            title: The chart's own.
+        """
         with self.file_writer.lenient(None, "this layout was not written"):
             self.add_custom_scalars({category: {title: ["Multiline", tags]}})
 
     def add_custom_scalars_marginchart(
         self, tags: Any, category: str = "default", title: str = "untitled"
     ) -> None:
-        """Make the layout one chart, of three tags: a value, its lower and its upper bound."""
+        """Make the layout one chart, of three tags: a value, its lower and its upper bound.
+
+        Args:
+            tags: The three tags, in that order.
+            category: The heading above the chart.
+            title: The chart's own.
+        """
         with self.file_writer.lenient(None, "this layout was not written"):
             self.add_custom_scalars({category: {title: ["Margin", tags]}})
 
     def add_custom_scalars(self, layout: Any) -> None:
-        """Arrange scalars: `{category: {title: ["Multiline" or "Margin", tags]}}`."""
+        """Arrange scalars: `{category: {title: ["Multiline" or "Margin", tags]}}`.
+
+        Args:
+            layout: "Multiline" takes regular expressions, and "Margin" a value and its two bounds.
+        """
         self.file_writer.write(
             "layout",
             None,
@@ -274,7 +337,15 @@ class SummaryWriter:
         walltime: float | None = None,
         dataformats: str = "CHW",
     ) -> None:
-        """Write an image: floats from 0 to 1, or integers from 0 to 255."""
+        """Write an image: floats from 0 to 1, or integers from 0 to 255.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            img_tensor: An array with 1 to 4 channels, or a PIL image.
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+            dataformats: The order of the axes, such as "CHW", "HWC" or "HW".
+        """
         self.__add_grid(tag, img_tensor, global_step, walltime, dataformats)
 
     def add_images(
@@ -285,7 +356,16 @@ class SummaryWriter:
         walltime: float | None = None,
         dataformats: str = "NCHW",
     ) -> None:
-        """Write a batch of images as one grid, eight to a row."""
+        """Write a batch of images as one grid, eight to a row.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            img_tensor: An array, or a list of images of one size. Floats from 0 to 1, or integers
+                from 0 to 255.
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+            dataformats: The order of the axes, such as "NCHW" or "NHWC".
+        """
         self.__add_grid(tag, img_tensor, global_step, walltime, dataformats)
 
     def add_image_with_boxes(
@@ -299,7 +379,19 @@ class SummaryWriter:
         dataformats: str = "CHW",
         labels: Any = None,
     ) -> None:
-        """Write an image with boxes on it, each (left, top, right, bottom) in pixels."""
+        """Write an image with boxes on it, each (left, top, right, bottom) in pixels.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            img_tensor: An array with 1 to 4 channels. Floats from 0 to 1, or integers from 0 to
+                255.
+            box_tensor: Of shape (N, 4).
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+            rescale: A factor above 0, for the image with its boxes.
+            dataformats: The order of the axes, such as "CHW" or "HWC".
+            labels: A text for each box.
+        """
         scale: Any = rescale
         if type(scale) is str:  # tensorboardX has (dataformats, labels) here
             labels = labels if type(dataformats) is str else dataformats
@@ -319,7 +411,15 @@ class SummaryWriter:
         close: bool = True,
         walltime: float | None = None,
     ) -> None:
-        """Write a matplotlib figure, or a list of them as a grid."""
+        """Write a matplotlib figure, or a list of them as a grid.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            figure: It is drawn at its own size, on the caller's thread.
+            global_step: A whole number; by default 0.
+            close: Whether to close it in pyplot afterwards.
+            walltime: Seconds since 1970; by default now.
+        """
         figures = figure if issubclass(type(figure), list) else [figure]
         self.__add_grid(tag, figures, global_step, walltime, "NHWC", "the order ")
         with self.file_writer.lenient(tag, "the figure was not closed"):
@@ -337,7 +437,16 @@ class SummaryWriter:
         walltime: float | None = None,
         dataformats: str = "NTCHW",
     ) -> None:
-        """Write a batch of clips, side by side, as an animated GIF."""
+        """Write a batch of clips, side by side, as an animated GIF.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            vid_tensor: An array of five axes. Floats from 0 to 1, or integers from 0 to 255.
+            global_step: A whole number; by default 0.
+            fps: Frames a second, from 0.01 to 10,000.
+            walltime: Seconds since 1970; by default now.
+            dataformats: The order of the axes; T is time.
+        """
 
         def make_draft(tag: str, clips: Any, fps: Any) -> Draft:
             clips = as_real_array(tag, clips)
@@ -356,7 +465,15 @@ class SummaryWriter:
         sample_rate: float = 44100,
         walltime: float | None = None,
     ) -> None:
-        """Write sound: floats from -1 to 1, or integer PCM."""
+        """Write sound: floats from -1 to 1, or integer PCM.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            snd_tensor: Of shape (N,), (1, N) or (N, C), with up to 8 channels.
+            global_step: A whole number; by default 0.
+            sample_rate: In Hz.
+            walltime: Seconds since 1970; by default now.
+        """
 
         def make_draft(tag: str, sound: Any, sample_rate: Any) -> Draft:
             samples = arguments.samples(tag, sound)
@@ -385,7 +502,14 @@ class SummaryWriter:
     def add_tensor(
         self, tag: str, tensor: Any, global_step: Any = None, walltime: float | None = None
     ) -> None:
-        """Write an array bit for bit. No dashboard shows it."""
+        """Write an array bit for bit. No dashboard shows it.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            tensor: Booleans or numbers, of any shape.
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+        """
         self.file_writer.write(
             "tensor",
             tag,
@@ -403,7 +527,16 @@ class SummaryWriter:
         walltime: float | None = None,
         max_bins: int | None = None,
     ) -> None:
-        """Write a distribution. `bins` is "tensorflow", or what `numpy.histogram` takes."""
+        """Write a distribution. `bins` is "tensorflow", or what `numpy.histogram` takes.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            values: Real numbers of any shape. NaN and infinity are left out.
+            global_step: A whole number; by default 0.
+            bins: That ladder of edges, a count up to 1,000,000, ascending edges or a rule's name.
+            walltime: Seconds since 1970; by default now.
+            max_bins: Merge neighbouring buckets down to about this many.
+        """
         self.file_writer.write_array(
             "histogram", tag, global_step, walltime, binned_histogram.draft, values, bins, max_bins
         )
@@ -421,7 +554,20 @@ class SummaryWriter:
         global_step: Any = None,
         walltime: float | None = None,
     ) -> None:
-        """Write a histogram that is already counted: one right edge and one count a bucket."""
+        """Write a histogram that is already counted: one right edge and one count a bucket.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            min: The smallest value.
+            max: The largest.
+            num: How many there were.
+            sum: Their sum.
+            sum_squares: The sum of their squares.
+            bucket_limits: The right edges, ascending.
+            bucket_counts: As many counts.
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+        """
         statistics = {"min": min, "max": max, "num": num, "sum": sum, "sum_squares": sum_squares}
 
         def write(events: EventWriter, tag: str, step: Step) -> None:
@@ -433,7 +579,14 @@ class SummaryWriter:
     def add_text(
         self, tag: str, text_string: str, global_step: Any = None, walltime: float | None = None
     ) -> None:
-        """Write Markdown, under the tag `<tag>/text_summary`."""
+        """Write Markdown, under the tag `<tag>/text_summary`.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            text_string: At most 2**26 characters.
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+        """
 
         def write(events: EventWriter, tag: str, step: Step) -> None:
             text: object = text_string
@@ -451,7 +604,17 @@ class SummaryWriter:
         verbose: bool = False,
         use_strict_trace: bool = True,
     ) -> None:
-        """Trace a PyTorch model and write its graph. Needs torch and tensorboard."""
+        """Trace a PyTorch model and write its graph. Needs torch and tensorboard.
+
+        Args:
+            model: A `torch.nn.Module`.
+            input_to_model: A tensor, or a tuple of them, to run it on.
+            verbose: Print the graph too.
+            use_strict_trace: Passed to `torch.jit.trace` as `strict`.
+
+        Raises:
+            ImportError: One of the two is missing.
+        """
         from torch.utils.tensorboard._pytorch_graph import graph
 
         def write(events: EventWriter, *_: object) -> None:
@@ -461,7 +624,14 @@ class SummaryWriter:
 
     @_taking_onnx_model_file
     def add_onnx_graph(self, prototxt: Any) -> None:
-        """Write the graph of an ONNX file. Needs torch, onnx and tensorboard."""
+        """Write the graph of an ONNX file. Needs torch, onnx and tensorboard.
+
+        Args:
+            prototxt: The file's path; `onnx_model_file` is accepted too.
+
+        Raises:
+            ImportError: One of the three is missing.
+        """
         from torch.utils.tensorboard._onnx_graph import load_onnx_graph
 
         def write(events: EventWriter, *_: object) -> None:
@@ -478,7 +648,16 @@ class SummaryWriter:
         tag: str = "default",
         metadata_header: Any = None,
     ) -> None:
-        """Write vectors for the Projector, with labels and with thumbnails in NCHW order."""
+        """Write vectors for the Projector, with labels and with thumbnails in NCHW order.
+
+        Args:
+            mat: Of shape (N, D).
+            metadata: A label, or a row of labels, for each point.
+            label_img: N thumbnails. Floats from 0 to 1, or integers from 0 to 255.
+            global_step: A whole number; by default 0.
+            tag: The embedding's name.
+            metadata_header: The headings, if `metadata` has rows.
+        """
 
         def write(events: EventWriter, tag: str, step: Step) -> None:
             images, value_range = (
@@ -509,7 +688,17 @@ class SummaryWriter:
         weights: Any = None,
         walltime: float | None = None,
     ) -> None:
-        """Write the precision-recall curve of binary labels and predictions from 0 to 1."""
+        """Write the precision-recall curve of binary labels and predictions from 0 to 1.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            labels: Booleans, or 0 and 1, of any shape.
+            predictions: Probabilities of the same shape.
+            global_step: A whole number; by default 0.
+            num_thresholds: From 2 to 100,000.
+            weights: Not negative, and broadcast to that shape.
+            walltime: Seconds since 1970; by default now.
+        """
 
         def make_draft(tag: str) -> Draft:
             return pr_curve.draft(tag, labels, predictions, num_thresholds, weights)
@@ -530,7 +719,21 @@ class SummaryWriter:
         weights: Any = None,
         walltime: float | None = None,
     ) -> None:
-        """Write a curve that is already counted. Its length is the number of thresholds."""
+        """Write a curve that is already counted. Its length is the number of thresholds.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            true_positive_counts: One for each threshold, as are the next five.
+            false_positive_counts: Negatives at or above the threshold.
+            true_negative_counts: Negatives below it.
+            false_negative_counts: Positives below it.
+            precision: From 0 to 1.
+            recall: From 0 to 1.
+            global_step: A whole number; by default 0.
+            num_thresholds: Has no effect.
+            weights: Has no effect.
+            walltime: Seconds since 1970; by default now.
+        """
         positives = true_positive_counts, false_positive_counts
         rows = *positives, true_negative_counts, false_negative_counts, precision, recall
         self.file_writer.write_draft(
@@ -547,7 +750,17 @@ class SummaryWriter:
         global_step: Any = None,
         walltime: float | None = None,
     ) -> None:
-        """Write meshes or point clouds, of shape (B, N, 3)."""
+        """Write meshes or point clouds, of shape (B, N, 3).
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            vertices: The points.
+            colors: RGB for each point, from 0 to 255.
+            faces: Triangles of shape (B, F, 3), as indices of points.
+            config_dict: The viewer's camera, lights and material, in the terms of three.js.
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+        """
 
         def write(events: EventWriter, tag: str, step: Step) -> None:
             events.write_mesh(tag, step, vertices, faces=faces, colors=colors, config=config_dict)

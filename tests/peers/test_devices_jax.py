@@ -100,7 +100,7 @@ def test_every_kind_is_accepted_at_once_and_written_as_if_it_were_ready(tmp_path
 
 async def test_an_awaited_write_suspends_while_the_loop_goes_on(tmp_path, device):
     async with AsyncEventWriter(tmp_path) as writer:
-        await writer.write_scalar("x", 0, jnp.float32(1).block_until_ready())
+        await writer.write_scalar("x", 0, 1.0)
         write = asyncio.create_task(writer.write_scalar("x", 1, device.held(2.0)))
         assert not (await asyncio.wait([write], timeout=0.05))[0]
         device.finish()
@@ -125,7 +125,7 @@ def test_shape_and_dtype_are_checked_at_the_call(tmp_path, device):
     with EventWriter(tmp_path) as writer:
         with pytest.raises(InvalidValueError, match="one number"):
             writer.write_scalar("x", 0, device.held(np.ones(2)))
-        with pytest.raises(InvalidValueError, match="2 or 3 axes"):
+        with pytest.raises(InvalidValueError, match=r"shape \(2, 16, 12, 3\)"):
             writer.write_image("x", 0, device.held(RANDOM))
         with pytest.raises(InvalidValueError, match="real numbers"):
             writer.write_histogram("x", 0, device.held(np.ones(2, np.complex64)))
