@@ -54,6 +54,7 @@ class _Pipeline:
         """Safe from a finaliser."""
         ticket = self.core.close(reason, is_unused=not self._is_used)
         ticket.callbacks.append(self.forget_if_silent)
+        self.forget_if_silent()  # in case the ticket is done already
         return ticket
 
     def write_error(self, cause: OSError, consequence: str) -> WriteError:
@@ -207,9 +208,7 @@ class Handle:
         if durable:
             await self._wait(Ticket(Operation.SYNC))
         elif not self._core.is_empty():
-            ticket = self._waiter.flush_within_bound()
-            await self._waiter.suspend(ticket)
-            self._raise_if_failed(ticket)
+            await self._wait(self._waiter.flush_within_bound(), is_submitted=True)
         self.warnings.emit()
 
     async def start(self, *, make_file: bool) -> None:
@@ -231,9 +230,10 @@ class Handle:
             self._raise_if_failed(opening)
             self.warnings.emit()
 
-    async def _wait(self, ticket: Ticket) -> None:
+    async def _wait(self, ticket: Ticket, *, is_submitted: bool = False) -> None:
         try:
-            self._core.submit(ticket)
+            if not is_submitted:
+                self._core.submit(ticket)
             await self._waiter.suspend(ticket)
         except BaseException:
             self._withdraw(ticket)
