@@ -14,9 +14,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from asynclog import AsyncEventWriter, read_scalars
+from asynclog import AsyncEventWriter, Metrics, read_scalars
 
 WORKERS, EPISODES = 4, 50
+EPISODES_PER_SUMMARY = 20
 
 
 class Logger:
@@ -24,19 +25,26 @@ class Logger:
 
     def __init__(self, logdir: str) -> None:
         self._writer = AsyncEventWriter(logdir)
+        self._metrics = Metrics(stats=["count", "mean", "std", "p99"])
         self._episodes = 0
 
-    async def report(self, metrics: dict[str, float]) -> None:
-        self._episodes += 1
+    async def report(self, episode: dict[str, float], gathered: Metrics) -> None:
+        self._episodes = step = self._episodes + 1
+        self._metrics.merge(gathered)
         # Reports that overlap share one write, and each returns once the operating system has it.
-        await self._writer.write_scalars(self._episodes, metrics, prefix="episode")
+        await self._writer.write_scalars(step, episode, prefix="episode")
+        if step % EPISODES_PER_SUMMARY == 0:
+            await self._writer.write_metrics(step, self._metrics)
 
 
 def roll_out(logger: ray.actor.ActorHandle[Logger], worker: int) -> None:
     rng = random.Random(worker)
     for episode in range(EPISODES):
-        reward = episode / EPISODES + rng.gauss(0, 0.1)
-        ray.get(logger.report.remote({"reward": reward, "worker": worker}))
+        metrics = Metrics()  # a new one each time, or the logger would count the old values again
+        for _ in range(10 * (worker + 1)):
+            metrics.observe("action_reward", episode / EPISODES + rng.gauss(0, 0.1))
+        reward = metrics.summary()["action_reward/mean"]
+        ray.get(logger.report.remote({"reward": reward, "worker": worker}, metrics))
 
 
 def main(logdir: str) -> None:

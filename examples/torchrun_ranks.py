@@ -12,9 +12,17 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from asynclog import AsyncEventWriter
+from asynclog import AsyncEventWriter, Metrics
 
-STEPS = 50
+STEPS, STEPS_PER_SUMMARY = 50, 10
+
+
+def merged_over_ranks(metrics: Metrics) -> Metrics:
+    merged, of_each_rank = Metrics(), [metrics] * dist.get_world_size()
+    dist.all_gather_object(of_each_rank, metrics)
+    for part in of_each_rank:
+        merged.merge(part)
+    return merged
 
 
 async def train(logdir: str) -> None:
@@ -22,13 +30,15 @@ async def train(logdir: str) -> None:
     torch.manual_seed(rank)
     model = DistributedDataParallel(torch.nn.Linear(4, 1))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    metrics = Metrics()
     async with (
         AsyncEventWriter(f"{logdir}/rank-{rank}") as own,
         AsyncEventWriter(f"{logdir}/all", enabled=rank == 0) as shared,
     ):
         for step in range(STEPS):
             inputs = torch.randn(32, 4)
-            loss = torch.nn.functional.mse_loss(model(inputs), inputs.sum(1, keepdim=True))
+            errors = (model(inputs) - inputs.sum(1, keepdim=True)).square()
+            loss = errors.mean()
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
@@ -38,6 +48,12 @@ async def train(logdir: str) -> None:
             total = loss.detach().clone()
             dist.all_reduce(total)
             await shared.write_scalar("loss", step, total / dist.get_world_size())
+
+            # The spread and the extremes over all ranks' examples, which no average of ranks gives.
+            metrics.observe("squared_error", errors)
+            if (step + 1) % STEPS_PER_SUMMARY == 0:
+                await shared.write_metrics(step, merged_over_ranks(metrics))
+                metrics = Metrics()
 
 
 if __name__ == "__main__":

@@ -1,0 +1,123 @@
+"""Asynchronous reinforcement learning: 100 rollout tasks, a trainer, and overlapping evaluations.
+
+The policy learns to add two digits, from nothing but a reward. Stop the program at any moment, even
+with `kill -9`, and run it again: it goes on from its last checkpoint, and so do the charts.
+
+python examples/async_rl.py [--logdir runs/async_rl] [--steps 300]
+tensorboard --logdir runs
+"""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import dataclasses
+import pickle
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from asynclog import AsyncEventWriter, Metrics
+
+ROLLOUT_TASKS, BATCH_SIZE, LEARNING_RATE = 100, 128, 1.0
+EVALUATE_EVERY, CHECKPOINT_EVERY = 10, 50
+
+Logits = NDArray[np.float64]  # for each pair of digits, a score for each answer from 0 to 18
+rng = np.random.default_rng()
+
+
+class Episode(NamedTuple):
+    digits: tuple[int, int]
+    answer: int
+    reward: float
+    policy_step: int
+
+
+@dataclasses.dataclass
+class State:
+    """All that a checkpoint holds."""
+
+    step: int = 0
+    logits: Logits = dataclasses.field(default_factory=lambda: np.zeros((10, 10, 19)))
+    unevaluated: dict[int, Logits] = dataclasses.field(default_factory=dict)
+
+
+def softmax(logits: Logits) -> Logits:
+    odds = np.exp(logits - logits.max(-1, keepdims=True))
+    return odds / odds.sum(-1, keepdims=True)
+
+
+async def roll_out(state: State, episodes: asyncio.Queue[Episode], metrics: Metrics) -> None:
+    while True:
+        a, b = rng.integers(10, size=2).tolist()
+        policy_step, answer = state.step, int(rng.choice(19, p=softmax(state.logits[a, b])))
+        with metrics.timer("rollout/seconds"):
+            await asyncio.sleep(rng.lognormal(-5, 1))  # stands in for an inference server
+        reward = max(0, 1 - abs(a + b - answer) / 3)
+        metrics.observe("rollout/reward", reward)
+        row = {"prompt": f"{a} + {b} =", "completion": answer, "reward": round(reward, 2)}
+        metrics.sample("rollout/samples", row)
+        await episodes.put(Episode((a, b), answer, reward, policy_step))
+
+
+def learn(state: State, batch: list[Episode], metrics: Metrics) -> None:
+    """One step of REINFORCE, with the batch's mean reward as the baseline."""
+    baseline = np.mean([episode.reward for episode in batch])
+    policy = softmax(state.logits)
+    for digits, answer, reward, _ in batch:
+        gradient = np.eye(19)[answer] - policy[digits]
+        state.logits[digits] += LEARNING_RATE * (reward - baseline) * gradient
+    metrics.observe("train/entropy", -(policy * np.log(policy)).sum(-1))
+    metrics.observe("train/staleness", [state.step - episode.policy_step for episode in batch])
+
+
+async def evaluate(state: State, step: int, writer: AsyncEventWriter) -> None:
+    """It takes a while, so it often ends after the evaluation of a later step."""
+    await asyncio.sleep(rng.uniform(0, 1))
+    answers = state.unevaluated[step].argmax(-1)
+    accuracy = np.mean(answers == np.add.outer(range(10), range(10)))
+    await writer.write_scalar("eval/accuracy", step, accuracy)
+    del state.unevaluated[step]
+
+
+def save(checkpoint: Path, content: bytes) -> None:
+    draft = checkpoint.with_suffix(".tmp")
+    draft.write_bytes(content)
+    draft.replace(checkpoint)
+
+
+async def train(logdir: Path, steps: int) -> None:
+    checkpoint = logdir / "checkpoint.pickle"
+    state = State(**pickle.loads(checkpoint.read_bytes())) if checkpoint.exists() else State()
+    print(f"starting at step {state.step}", flush=True)
+    metrics, episodes = Metrics(), asyncio.Queue[Episode](BATCH_SIZE)
+    async with AsyncEventWriter(logdir, out_of_order="insert", purge_step=state.step) as writer:
+        rollouts = [roll_out(state, episodes, metrics) for _ in range(ROLLOUT_TASKS)]
+        rollout_tasks = [*map(asyncio.create_task, rollouts)]
+        evaluations = [asyncio.create_task(evaluate(state, at, writer)) for at in state.unevaluated]
+        for step in range(state.step, steps):
+            if step % EVALUATE_EVERY == 0:
+                state.unevaluated[step] = state.logits.copy()
+                evaluations.append(asyncio.create_task(evaluate(state, step, writer)))
+            learn(state, [await episodes.get() for _ in range(BATCH_SIZE)], metrics)
+            metrics.count("train/episodes", BATCH_SIZE)
+            metrics.gauge("eval/running", len(state.unevaluated))
+            await writer.write_metrics(step, metrics)
+            state.step = step + 1
+            if state.step % CHECKPOINT_EVERY == 0:
+                await asyncio.to_thread(save, checkpoint, pickle.dumps(vars(state)))
+        for task in rollout_tasks:
+            task.cancel()
+        await asyncio.gather(*evaluations)
+    save(checkpoint, pickle.dumps(vars(state)))
+    print(f"trained to step {state.step}; the log is in {logdir}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--logdir", type=Path, default=Path("runs/async_rl"))
+    parser.add_argument("--steps", type=int, default=300)
+    arguments = parser.parse_args()
+    asyncio.run(train(arguments.logdir, arguments.steps))
