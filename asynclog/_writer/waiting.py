@@ -151,8 +151,9 @@ class Waiter:
     def watch(self, loop: asyncio.AbstractEventLoop, since: float | None = None) -> None:
         """Have the loop hand over the interpreter lock now and then, while anything is pending."""
         now = monotonic()
-        # The longer the worker has been at it, the more likely that it waits for storage.
-        delay = max(self._worker.seconds_until_due(), (now - (since or now)) / 16, TURN_SECONDS)
+        # The longer the worker has made no progress, the more likely that it waits for storage.
+        stalled_for = now - max(since or now, self._core.progress_at)
+        delay = max(self._worker.seconds_until_due(), stalled_for / 16, TURN_SECONDS)
         when = now + min(delay, _LONGEST_WATCH)
         if self._watched_loop != id(loop) or not now < self._watch_at <= when:
             self._watched_loop, self._watch_at = id(loop), when

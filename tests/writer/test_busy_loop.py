@@ -92,6 +92,18 @@ async def test_an_awaited_write_that_needs_encoding_is_not_starved(tmp_path, bus
     assert statistics.median(turns) < 500
 
 
+async def test_a_long_encoding_keeps_getting_the_interpreter_lock(tmp_path, busy, monkeypatch):
+    def encode(_):
+        for _ in range(300):
+            time.sleep(0)  # lets go of the lock, as NumPy does
+        return [b"png"]
+
+    monkeypatch.setattr("asynclog._formats.png.encode", encode)
+    async with AsyncEventWriter(tmp_path) as writer:
+        (turns,) = await turns_of(busy, lambda step: writer.write_image("x", step, np.eye(9)), 1)
+    assert turns < 300 * 30
+
+
 @pytest.mark.parametrize("settings", [{}, {"inline": True}, {"auto_flush": False}], ids=str)
 @pytest.mark.parametrize("computation", [0, 0.002])
 async def test_writes_that_do_not_suspend_let_a_timeout_fire(tmp_path, settings, computation):
