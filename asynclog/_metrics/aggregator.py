@@ -158,7 +158,7 @@ class Aggregator:
             await self._write_unwritten()
         finally:
             while self._unwritten:
-                self._unwritten.popleft()()
+                self._write_next()
         try:
             await asyncio.wait_for(self._writer.flush(), self._writer._handle.config.close_timeout)
         except Exception as error:
@@ -185,7 +185,7 @@ class Aggregator:
             # TensorBoard keeps a step's last point, so that one has to hold all of the step.
             step, earlier, self._began_at = self._written
             while self._unwritten:
-                self._unwritten.popleft()()
+                self._write_next()
             self._metrics._put_back(earlier)
         if step is None and not is_last:
             return
@@ -244,8 +244,14 @@ class Aggregator:
 
     async def _write_unwritten(self) -> None:
         while self._unwritten:
-            self._unwritten.popleft()()
+            self._write_next()
             await asyncio.sleep(0)
+
+    def _write_next(self) -> None:
+        try:
+            self._unwritten.popleft()()
+        except Exception as error:
+            self._warn(type(error).__name__, f"the Aggregator could not write a step: {error}")
 
     def _summarise(self, into: list[Summary], tag: str, series: Series, seconds: float) -> None:
         scalars = self._metrics._scalars(series)
@@ -276,10 +282,7 @@ class Aggregator:
             if len(summaries) == 1:
                 self._warn(str(error), f"the Aggregator cannot write {error}")
             else:  # one refused tag must not cost the others
-                for summary in summaries:
-                    self._write(head, [summary])
-        except Exception as error:
-            self._warn(type(error).__name__, f"the Aggregator could not write a step: {error}")
+                self._unwritten.extendleft(partial(self._write, head, [one]) for one in summaries)
 
     def _report(self, method: str, tag: object, error: Exception) -> None:
         if isinstance(error, AsynclogWarning):  # a filter has made it an error

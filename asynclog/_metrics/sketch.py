@@ -136,7 +136,7 @@ class Sketch:
         if weights is None:
             self._numbers.frombytes(numbers.astype(np.float64).tobytes())
         else:
-            self._pairs.frombytes(np.stack([numbers, weights], 1, dtype=np.float64).tobytes())
+            self._pairs.frombytes(np.array([numbers, weights], np.float64).T.tobytes())
         if len(self._numbers) + len(self._pairs) // 2 >= _BATCH:
             self.fold()
 

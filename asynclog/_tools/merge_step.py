@@ -141,6 +141,8 @@ def _noted_parts(report: Report) -> Iterator[_Part]:
     """A series is a value with a note, and the values without one that follow it."""
     values = report.event.summary.value
     notes = {index: note for index, value in enumerate(values) if (note := series_of(value))}
+    if 0 not in notes:
+        raise ValueError(f"the values that came with {show(values[0].tag)} are missing")
     for start, end in zip(notes, [*notes, len(values)][1:], strict=True):
         kind, observed = notes[start]
         first, group = values[start], values[start:end]

@@ -16,6 +16,7 @@ from asynclog import (
     AsynclogWarning,
     EventWriter,
     InvalidValueError,
+    copy_log,
     merge_runs,
     read_scalars,
     read_values,
@@ -250,6 +251,21 @@ def test_logs_of_release_1_0_merge_without_percentiles(tmp_path):
     assert set(np.diff(read_scalars(tmp_path)["."]["queue"].steps)) == {1000}
     assert 140 < max(found["requests/rate"]) <= 155  # two workers, of under 100 and 50 a second
     assert found["queue"] == pytest.approx([3] * len(found["queue"]))
+
+
+async def test_a_copy_of_a_log_merges_like_the_log(tmp_path):
+    for name in "ab":
+        async with worker(tmp_path / "logs" / name) as metrics:
+            metrics.observe("x", [1, 2, 3] if name == "a" else [4, 5])
+            metrics.count("hits")
+            await metrics.run_until(15)
+    merge_runs(tmp_path / "logs", tmp_path / "all")
+    copy_log(tmp_path / "logs", tmp_path / "copy")
+    assert merge_runs(tmp_path / "copy", tmp_path / "of-copy") == 2
+    assert charts(tmp_path / "of-copy") == charts(tmp_path / "all")
+    copy_log(tmp_path / "logs", tmp_path / "part", tags="x/p95")
+    with pytest.warns(AsynclogWarning, match="came with 'x/p95' are missing"):
+        merge_runs(tmp_path / "part", tmp_path / "of-part")
 
 
 async def test_urls(tmp_path):
