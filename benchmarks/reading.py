@@ -1,4 +1,15 @@
-"""Reading logs, beside EventAccumulator and tbparse: speed, growth with size, and memory."""
+"""Reading logs: speed beside other readers, growth with size, memory, and the cost of following.
+
+Every log is in the page cache, and every reader verifies checksums. Readers take turns, and the
+best of three rounds counts.
+
+- The Rust loader is `tensorboard_data_server`'s binary with `--checksum --reload once -v`. Its time
+  is the one that it logs for its load, so starting the process is not in it. It keeps its default
+  sample of 1,000 points a tag and may use every core; `read_scalars` keeps all and uses one.
+- `runs` is timed as the function behind the command, in a process of its own for each sweep.
+- An idle `follow` polls at its default interval, once it has given every value. Its CPU time is
+  that of the whole process. The loop's lag is measured afterwards, since its timer takes CPU too.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +18,8 @@ import asyncio
 import contextlib
 import importlib.util
 import io
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,6 +31,7 @@ import numpy as np
 from PIL import Image
 
 import asynclog
+from benchmarks.loop_lag import lag_during
 from benchmarks.report import duration, print_table
 
 POINTS = 100_000
@@ -26,13 +40,24 @@ ROUNDS = 3
 TICK = 0.001
 MEDIA_BYTES = 2 * 10**9
 
+RUST_POINTS = 1_000_000
+IDLE_FILES = 20_000
+IDLE_SECONDS = 4
+
+RUNS_READER = """import time
+from asynclog._tools.compare import compare_runs
+start = time.perf_counter()
+rows = compare_runs(sys.argv[1], min_tags="train/metric_0", sort="train/metric_0")
+print(len(rows), time.perf_counter() - start)"""
 MEDIA_READER = "import asynclog\nprint(sum(1 for _ in asynclog.read_values(sys.argv[1])))"
 # `ru_maxrss` would include this process, because a child inherits it across `exec`.
 PRINT_PEAK = "print(next(line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line))"
 
 
 def with_asynclog(logdir: Path) -> int:
-    return sum(map(len, asynclog.read_scalars(logdir)["."].values()))
+    return sum(
+        len(curve) for run in asynclog.read_scalars(logdir).values() for curve in run.values()
+    )
 
 
 def with_accumulator(logdir: Path) -> int:
@@ -104,6 +129,94 @@ def speed(folder: Path) -> None:
         f"Reading {POINTS:,} scalars: time per value, and speed against EventAccumulator",
         ["Reader", "Written by PyTorch", f"Written by asynclog, {len(TAGS)} values an event"],
         rows,
+    )
+
+
+def write_runs(logdir: Path, runs: int, points: int) -> None:
+    """Copies of one run, which has one value an event, as PyTorch writes."""
+    with asynclog.EventWriter(logdir / "0", auto_flush=False) as writer:
+        writer.write_hparams({"lr": 0.1})
+        for index, number in enumerate(np.random.default_rng(0).random(points).tolist()):
+            writer.write_scalar(TAGS[index % len(TAGS)], index // len(TAGS), number)
+    (file,) = (logdir / "0").iterdir()
+    for run in range(1, runs):
+        (logdir / str(run)).mkdir()
+        shutil.copyfile(file, logdir / str(run) / file.name)
+
+
+def rust_load_seconds(logdir: Path) -> float:
+    from tensorboard_data_server import server_binary
+
+    command = [server_binary(), "--logdir", logdir, "--host", "127.0.0.1", "--port", "0"]
+    command += ["--checksum", "--reload", "once", "-v"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, text=True, **pipes) as server:
+        try:
+            for line in server.stdout:
+                assert " WARN " not in line, line
+                if found := re.search(r"Finished load cycle \(([\d.]+)(m?)s\)", line):
+                    return float(found[1]) / (1000 if found[2] else 1)
+        finally:
+            server.kill()
+    raise AssertionError("the Rust loader did not finish its load")
+
+
+def rust(folder: Path) -> None:
+    rows = []
+    for runs in (1, 20, 200):
+        write_runs(logdir := folder / str(runs), runs, RUST_POINTS // runs)
+        ours = theirs = float("inf")
+        for _ in range(ROUNDS):
+            ours = min(ours, seconds_per_point(with_asynclog, logdir, RUST_POINTS) * RUST_POINTS)
+            theirs = min(theirs, rust_load_seconds(logdir))
+        rows.append([runs, duration(ours), duration(theirs), f"{theirs / ours:.1f}x"])
+    print_table(
+        f"Reading {RUST_POINTS:,} events of one scalar each, beside TensorBoard's Rust loader",
+        ["Runs", "`read_scalars`", "Rust loader", "Speed against it"],
+        rows,
+    )
+
+
+def sweep(folder: Path) -> None:
+    rows = []
+    for runs, points in ((200, 1000), (2000, 1000), (200, 10_000), (2, 100_000), (2, 1_000_000)):
+        write_runs(logdir := folder / f"{runs}-{points}", runs, points)
+        code = f"import sys\n{RUNS_READER}\n{PRINT_PEAK}"
+        output = subprocess.check_output([sys.executable, "-c", code, logdir], text=True)
+        found, seconds, peak_kib = map(float, output.split())
+        assert found == runs, f"ranked {found:,} of {runs:,} runs"
+        times = duration(seconds), duration(seconds / runs)
+        rows.append([f"{runs:,}", f"{points:,}", *times, f"{peak_kib * 1024 / 1e6:.0f} MB"])
+    print_table(
+        "`asynclog runs` by size",
+        ["Runs", "Points in each", "Time", "Per run", "Peak memory of the process"],
+        rows,
+    )
+
+
+def idle(folder: Path) -> None:
+    """A folder for each file is the worst case, as every folder must be watched too."""
+    write_runs(folder, IDLE_FILES, 1)
+
+    async def measure() -> list[str]:
+        async with contextlib.aclosing(asynclog.follow(folder, kinds="scalar")) as values:
+            for _ in range(IDLE_FILES):
+                await anext(values)
+            waiting = asyncio.create_task(anext(values))
+            cpu, start = time.process_time(), time.perf_counter()
+            await asyncio.sleep(IDLE_SECONDS)
+            share = (time.process_time() - cpu) / (time.perf_counter() - start)
+            lag = await lag_during(asyncio.sleep(IDLE_SECONDS))
+            with asynclog.EventWriter(folder / "new") as writer:
+                writer.write_scalar("loss", 0, 0)
+            start = time.perf_counter()
+            assert (await waiting).run == "new"
+            return [f"{share:.1%}", lag, duration(time.perf_counter() - start)]
+
+    print_table(
+        f"An idle `follow` on {IDLE_FILES:,} finished runs",
+        ["Share of a core", "Loop lag, p99 / max", "Until a new run's first value"],
+        [asyncio.run(measure())],
     )
 
 
@@ -187,7 +300,7 @@ async def longest_wait(read: Callable[[], Coroutine[None, None, None]]) -> tuple
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, growth, memory, following)}
+    parts = {part.__name__: part for part in (speed, rust, growth, sweep, memory, following, idle)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     only = parser.parse_args().only

@@ -12,6 +12,7 @@ number zeroed. A log has few labels, so protobuf can check and read each of them
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ from asynclog._formats.tfrecord_scan import Frames, Positions, gather, slices
 
 _WALL_TIME, _STEP, _SUMMARY = 0x09, 0x10, 0x2A
 _VALUE = 0x0A  # and, inside a value, the tag
+_TENSOR = 0x42  # the first byte of all forms but `simple_value`
 _MORE = 0x80  # set in every byte of a varint but the last
 _MAX_VARINT_BYTES = 10
 
@@ -41,7 +43,7 @@ _FORMS = [
 _PADDING = bytes(256 + 16)
 
 _MAX_VALUE_WORDS = 17  # of eight bytes: a key, a one-byte length, and up to 127 bytes
-_HASH_BITS = 16
+_HASH_BITS = 14
 _MULTIPLIERS = np.full(_MAX_VALUE_WORDS, 0x9E3779B97F4A7C15, np.uint64).cumprod()
 # Row n keeps the first n bytes of a value's words.
 _PREFIX_MASKS = (np.tri(8 * _MAX_VALUE_WORDS, k=-1, dtype=np.uint8) * np.uint8(0xFF)).view("<u8")
@@ -59,7 +61,8 @@ class BulkScalars:
 
 
 def find_scalars(frames: Frames) -> BulkScalars:
-    data = frames.data + _PADDING
+    # A copy, in which the numbers are zeroed once they are read.
+    data = cast(bytes, bytearray().join([frames.data, _PADDING]))
     octets = np.frombuffer(data, np.uint8)
     steps, summaries = _read_event_heads(octets, frames)
     starts, ends = _find_values(octets[: len(frames.data) + 3])
@@ -72,12 +75,12 @@ def find_scalars(frames: Frames) -> BulkScalars:
     found = np.flatnonzero(keep)
     found = found[_fill_their_summary(events[found], starts[found], ends[found], summaries, frames)]
 
-    blanked = _zeroed(data, number_starts[found], widths[found])
-    starts, ends = starts[found], ends[found]
-    firsts = _first_equals(blanked, starts, ends - starts)
-    new = np.flatnonzero(firsts == np.arange(len(firsts))).astype(np.int64)
-    labels = slices(blanked, starts[new] + 2, ends[new])
     wall_times = gather(data, frames.starts + 1, "<f8")
+    _zero_numbers(data, number_starts[found], widths[found])
+    starts, ends = starts[found], ends[found]
+    firsts = _first_equals(data, starts, ends - starts)
+    new = np.flatnonzero(firsts == np.arange(len(firsts))).astype(np.int64)
+    labels = slices(data, starts[new] + 2, ends[new])
     return BulkScalars(steps, wall_times, events[found], numbers[found], firsts, new, labels)
 
 
@@ -152,6 +155,8 @@ def _read_numbers(
         widths[chosen] = np.dtype(dtype).itemsize
         with np.errstate(invalid="ignore"):  # widening a signalling NaN
             numbers[chosen] = gather(data, starts[chosen], dtype)
+        if len(chosen) and not (words.astype(np.uint8) == _TENSOR).any():
+            break
     return numbers, starts, widths
 
 
@@ -168,9 +173,7 @@ def _fill_their_summary(
     return is_whole[events]
 
 
-def _zeroed(data: bytes, starts: Positions, widths: Positions) -> bytes:
-    copy = bytearray(data)
-    words: NDArray[np.uint32] = np.ndarray(len(copy) - 3, np.uint32, copy, strides=(1,))
+def _zero_numbers(data: bytes, starts: Positions, widths: Positions) -> None:
+    words: NDArray[np.uint32] = np.ndarray(len(data) - 3, np.uint32, data, strides=(1,))
     words[starts] = 0
-    words[starts + widths - 4] = 0
-    return bytes(copy)
+    words[starts[widths > 4] + 4] = 0

@@ -83,7 +83,10 @@ class EventCopier:
         if not math.isfinite(event.wall_time):  # TensorBoard would stop at it
             event.wall_time = self._first_time
         if not event.HasField("summary"):
-            return not (event.graph_def and self._is_repeat(numbers[0], event.graph_def))
+            if event.HasField("graph_def"):
+                return not self._is_repeat(numbers[0], event.graph_def)
+            self._count -= 1  # it is copied, but holds no value
+            return True
         for at, (value, number) in enumerate(zip(event.summary.value, numbers, strict=True)):
             if kept[at]:
                 kept[at] = self._edit_value(value, number)

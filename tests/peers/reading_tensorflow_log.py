@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import tensorflow as tf
+from tensorboard.plugins import projector
 from tensorboard.plugins.hparams import api as hparams
 
 with tf.summary.create_file_writer(sys.argv[1]).as_default():
@@ -19,3 +20,8 @@ with tf.summary.create_file_writer(sys.argv[1]).as_default():
     for dtype in ("float16", "float64", "int8", "uint64", "bool", "complex64", "bfloat16"):
         tf.summary.write(f"tensor/{dtype}", tf.cast([[0, 1, 1]], dtype), 1)
         tf.summary.write(f"single/{dtype}", tf.cast(1, dtype), 1)
+
+tf.train.Checkpoint(words=tf.Variable(tf.ones((3, 2)))).save(f"{sys.argv[1]}/embedding.ckpt")
+config = projector.ProjectorConfig()
+config.embeddings.add(tensor_name="words/.ATTRIBUTES/VARIABLE_VALUE")
+projector.visualize_embeddings(sys.argv[1], config)

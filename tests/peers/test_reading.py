@@ -14,9 +14,19 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from asynclog import read_scalars, read_values
 from asynclog._cli import main
+from asynclog._reading import read_hparams
+from asynclog._tools.compare import RunRow, compare_runs
+from asynclog._tools.copy import copy_log
+from asynclog._tools.reduce import reduce_runs
 from tests.support.environments import python_of
+from tests.support.tensorboard import LOADERS, TensorBoard
 
 PIXELS = np.arange(72, dtype=np.uint8).reshape(2, 3, 4, 3)
+READ_CHECKPOINT = """
+import sys, tensorflow as tf
+checkpoint = tf.train.load_checkpoint(tf.train.latest_checkpoint(sys.argv[1]))
+print(checkpoint.get_tensor("words/.ATTRIBUTES/VARIABLE_VALUE").sum())
+"""
 WRITERS = [torch.utils.tensorboard.SummaryWriter, tensorboardX.SummaryWriter]
 
 
@@ -164,3 +174,71 @@ def test_tensorflow_tensors(tensorflow_log):
         form, dtype = tensor.tag.split("/")
         assert tensor.value.dtype.name == dtype.replace("bfloat16", "float32")
         assert tensor.value.tolist() == ([[0, 1, 1]] if form == "tensor" else 1)
+
+
+@pytest.mark.parametrize("lengths", [(40, 40, 40), (30, 40, 50)])
+@pytest.mark.filterwarnings("ignore:the runs differ")
+def test_reduce_has_the_numbers_of_tensorboard_reducer(tmp_path, lengths):
+    import tensorboard_reducer
+
+    rng = np.random.default_rng(0)
+    for seed, length in enumerate(lengths):
+        with torch.utils.tensorboard.SummaryWriter(tmp_path / f"logs/{seed}") as writer:
+            for step in range(length):
+                writer.add_scalar("loss", rng.normal(), step)
+    folders = sorted(map(str, (tmp_path / "logs").iterdir()))
+    events = tensorboard_reducer.load_tb_events(folders, strict_steps=False, min_runs_per_step=1)
+    expected = tensorboard_reducer.reduce_events(events, ["mean", "std", "min", "max"])
+    reduce_runs(tmp_path / "logs", tmp_path / "out")
+    ours = read_scalars(tmp_path / "out")
+    for statistic, tags in expected.items():
+        theirs = tags["loss"].dropna()
+        assert ours[statistic]["loss"].steps.tolist() == theirs.index.tolist()
+        np.testing.assert_allclose(ours[statistic]["loss"].values, theirs, rtol=1e-6)
+
+
+@pytest.mark.parametrize("loader", LOADERS)
+def test_a_sweep_of_add_hparams_is_ranked_and_reduced(tmp_path, writer_class, loader):
+    for lr in (1, 2):
+        for seed in (0, 2):
+            with writer_class(str(tmp_path / f"logs/{lr}-{seed}")) as writer:
+                for step in range(3):
+                    writer.add_scalar("loss", 10 * lr + seed, step)
+                writer.add_hparams({"lr": lr, "seed": seed, "net": "cnn"}, {"best": seed})
+    (best,) = compare_runs(tmp_path / "logs", sort="loss", descending=True, top=1)
+    assert best == RunRow("2-2", {"lr": 2, "seed": 2}, 2, {"loss": 22, "best": 2})
+    groups = reduce_runs(tmp_path / "logs", tmp_path / "out", group_by="lr")
+    assert groups == {"lr=1": ["1-0", "1-2"], "lr=2": ["2-0", "2-2"]}
+    with TensorBoard(tmp_path / "out", loader) as board:
+        board.expect_scalars("lr=2/mean", "loss", [(step, 21) for step in range(3)])
+        request = '{"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 9}'
+        table = board.json("hparams/session_groups", lambda x: x["totalSize"] == 2, request=request)
+        assert [group["hparams"] for group in table["sessionGroups"]] == [{"lr": 1}, {"lr": 2}]
+
+
+def test_a_copy_of_a_tensorflow_log_loads(tensorflow_log, tmp_path):
+    copy_log(tensorflow_log, tmp_path, keep=2, rename={"loss": "error"})
+    assert by_tag(tmp_path).keys() == by_tag(tensorflow_log).keys() - {"loss"} | {"error"}
+    assert read_hparams(tmp_path) == {".": {"amp": True, "lr": 0.1, "optimizer": "adam"}}
+    assert compare_runs(tmp_path)[0].metrics == {"described": 49, "error": 12.25}
+    with TensorBoard(tmp_path, "rust") as board:
+        board.expect_scalars(".", "error", [(0, 0), (49, 12.25)])
+        assert board.json("images/tags")["."]["frames"]["samples"] == 2
+    listed = subprocess.check_output(
+        [python_of("tensorflow"), "-c", READ_CHECKPOINT, tmp_path], text=True
+    )
+    assert listed.split() == ["6.0"]
+    assert "words/" in (tmp_path / "projector_config.pbtxt").read_text()
+
+
+def test_a_copy_of_a_pytorch_log_keeps_its_graph_and_embedding(tmp_path):
+    with torch.utils.tensorboard.SummaryWriter(tmp_path / "logs/run") as writer:
+        writer.add_graph(torch.nn.Linear(2, 2), torch.zeros(2))
+        writer.add_embedding(torch.eye(2), ["a", "b"], torch.rand(2, 3, 4, 4))
+        writer.add_scalar("loss", 1, 0)
+    copy_log(tmp_path / "logs", tmp_path / "out", tags="loss")
+    with TensorBoard(tmp_path / "out", "rust") as board:
+        assert board.json("graphs/info")["run"]["run_graph"]
+        assert board.json("projector/runs") == ["run"]
+        for route in ("tensor", "metadata", "sprite_image"):
+            assert board.fetch(f"projector/{route}", run="run", name="default:00000")

@@ -3,11 +3,13 @@
 import io
 
 import numpy as np
+from google.protobuf.struct_pb2 import Struct
 from PIL import Image
 
 from asynclog._formats.tfrecord import TFRECORD
 from asynclog._summaries.tensor_proto import to_proto
 from asynclog.proto import Event, SessionLog, Summary
+from asynclog.proto.plugins_pb2 import HParamsPluginData
 
 NAME = "events.out.tfevents.1700000000.host"
 TIME = 1700000000.5
@@ -67,3 +69,18 @@ def write(folder, *records, name=NAME):
 
 def points(curve):
     return list(zip(curve.steps.tolist(), curve.values.tolist(), strict=True))
+
+
+def hparams(**values):
+    data = HParamsPluginData()
+    struct = Struct()
+    struct.update(values)
+    data.session_start_info.hparams.MergeFrom(struct.fields)
+    value = Summary.Value(tag="_hparams_/session_start_info")
+    value.metadata.plugin_data.plugin_name = "hparams"
+    value.metadata.plugin_data.content = data.SerializeToString()
+    return event(0, value)
+
+
+def curve(tag, numbers, start=0):
+    return [scalar(tag, step, number) for step, number in enumerate(numbers, start)]
