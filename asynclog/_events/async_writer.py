@@ -155,12 +155,11 @@ class AsyncEventWriter(AsyncWriter):
             QueueFullError, WriterClosedError: The event was not accepted.
         """
         log = self._handle
-        if log.enabled:
-            record = log.encoder.scalar(tag, step, value)
-            if log.warnings.pending or not log.offer(record):
-                await log.put(record)
-            elif monotonic() > burst.ends_at:
+        if log.is_buffered and log.encoder.offer_scalar(tag, step, value, log.offer):
+            if monotonic() > burst.ends_at:
                 await log.yield_to_loop()
+        elif log.enabled:
+            await log.put(log.encoder.scalar(tag, step, value))
 
     async def write_scalars(
         self, step: Step, mapping: Mapping[str, Any], *, prefix: str = ""

@@ -69,8 +69,26 @@ class EventEncoder:
         self._templated_tags = 0
         self._first_hparams: object = None
 
+    def offer_scalar(self, tag: Any, step: Any, value: Any, offer: Callable[[bytes], bool]) -> bool:
+        """The quickest way for the usual buffered scalar. After False, nothing has changed."""
+        try:
+            state, template = self._single[tag]
+            high_bits, middle, pack = template.block
+            if (
+                type(step) is int
+                and step >> 7 == high_bits
+                and state.last_step < step
+                and type(value) in PLAIN_NUMBERS
+                # This is `template.event`, without the cost of the call.
+                and offer(pack(0x09, time(), 0x10, step & 127 | 128, middle, value))
+            ):
+                state.last_step = step
+                return True
+        except (KeyError, TypeError, *scalar.OUT_OF_RANGE):
+            pass
+        return False
+
     def scalar(self, tag: Any, step: Any, value: Any) -> Record:
-        """The record needs no snapshot."""
         # The usual call, with a known tag, a rising step and a plain number, ends in this block.
         try:
             state, template = self._single[tag]
@@ -229,7 +247,7 @@ class EventEncoder:
             tuple(map(check_tag, mapping))
         )
         draft = drafts.of_scalars(template, numbers | values, pending)
-        return self._deferred(wall_time, step, draft).snapshot()
+        return self._deferred(wall_time, step, draft)
 
     def _convert(self, mapping: Mapping[str, Any]) -> list[float]:
         return [scalar.as_float32(self._note, tag, value) for tag, value in mapping.items()]

@@ -32,13 +32,12 @@ class SyncMethods:
         The arguments and errors are those of `AsyncEventWriter.write_scalar`.
         """
         log = self._handle
-        if log.enabled:
-            record = log.encoder.scalar(tag, step, value)
-            offer = log.offer if self._waits else log.offer_nowait
-            if log.warnings.pending or not offer(record):
-                log.put_blocking(record, wait=self._waits)
-            elif monotonic() > log.yield_gil_at:
+        may_offer = log.is_buffered or not self._waits
+        if may_offer and log.encoder.offer_scalar(tag, step, value, log.offer):
+            if monotonic() > log.yield_gil_at:
                 log.yield_gil()
+        elif log.enabled:
+            log.put_blocking(log.encoder.scalar(tag, step, value), wait=self._waits)
 
     def write_scalars(self, step: Step, mapping: Mapping[str, Any], *, prefix: str = "") -> None:
         """Add a point to many charts, as one event.

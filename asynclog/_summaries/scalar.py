@@ -77,15 +77,16 @@ class SingleTemplate:
     The varints of 128 steps in a row differ only in their first byte, so the rest is kept too.
     """
 
-    __slots__ = ("_block", "_head")
+    __slots__ = ("_head", "block")
 
     def __init__(self, tag: str) -> None:
         (self._head,) = Template([tag]).heads
-        # One tuple, so that threads never see half of a change.
-        self._block: tuple[int | None, bytes, Callable[..., bytes]] = None, b"", bytes
+        # The step's high bits, the bytes from those on to the number, and what packs the event.
+        # It is one tuple, so that threads never see half of a change.
+        self.block: tuple[int | None, bytes, Callable[..., bytes]] = None, b"", bytes
 
     def event(self, wall_time: float, step: int, number: Any) -> bytes:
-        high_bits, middle, pack = self._block
+        high_bits, middle, pack = self.block
         if step >> 7 != high_bits:
             if not -(2**63) <= step < 2**63:
                 raise OverflowError
@@ -93,7 +94,7 @@ class SingleTemplate:
                 return wire.event_head(wall_time, step) + self._head + _FLOAT32.pack(number)
             middle = wire.varint(step >> 7) + self._head
             pack = _packer(len(middle))
-            self._block = step >> 7, middle, pack
+            self.block = step >> 7, middle, pack
         return pack(0x09, wall_time, 0x10, step & 127 | 128, middle, number)  # the fields' keys
 
 

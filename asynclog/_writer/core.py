@@ -105,12 +105,12 @@ class Core:
 
     # The callers' side.
 
-    def offer(self, payload: Record) -> bool:
-        """The short way to `accept` and `schedule` a small record that needs no snapshot."""
-        cost = len(payload) + RECORD_OVERHEAD
-        if self._inbox_bytes + cost > self._offer_limit:
+    def offer(self, payload: bytes) -> bool:
+        """The short way to `accept` and `schedule` a payload. After False, take the long one."""
+        total = len(payload) + RECORD_OVERHEAD + self._inbox_bytes
+        if total > self._offer_limit:
             return False
-        self._inbox_bytes += cost
+        self._inbox_bytes = total
         self._inbox.append(payload)
         if not self._offer_limit or self.closed_because:  # the worker or `close` came in between
             self._refuse_if_late(payload)
@@ -137,6 +137,8 @@ class Core:
         # A small queue is emptied early, so that it fills only when storage is behind.
         batch = min(BATCH_BYTES, config.max_pending_bytes / 4)
         is_urgent = config.auto_flush or (self._inbox_bytes >= batch and self.failure is None)
+        if self._inbox_bytes < self._offer_limit and not is_urgent:
+            return  # it is called already
         try:
             if not (self._blocked or self.failure):
                 limit = self._inbox_bytes + batch if is_urgent else batch

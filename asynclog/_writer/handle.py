@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import errno
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from time import monotonic
 
@@ -126,11 +126,12 @@ class Handle:
         self._finalizer = weakref.finalize(self, pipeline.begin_close)
         self._finalizer.atexit = False
 
-        # For a writer's fast path. An offer that returns True has ended the call, but for yielding.
         self.warnings = sink.status.warnings
         self.warnings.names_settings = self._config._is_users
-        self.offer_nowait: Callable[[Record], bool] = core.offer
-        self.offer = _decline if self._config.auto_flush else core.offer
+
+        # For the fast path of a call that need not wait: `offer`, and yield when that is due.
+        self.is_buffered = not self._config.auto_flush
+        self.offer = core.offer
         self.yield_to_loop = self._waiter.yield_to_loop
         self.yield_gil_at = 0.0
 
@@ -387,7 +388,3 @@ class Handle:
         except BaseException:
             self.begin_close()
             raise
-
-
-def _decline(record: Record) -> bool:
-    return False

@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import math
 import sys
 import threading
 from collections.abc import Sequence
@@ -39,12 +38,13 @@ def would_wait(value: Any) -> bool:
                 return False
     elif not (_is_cuda_tensor(value) and str(value.layout) == "torch.strided"):
         return False
-    return _numpy_dtype(value) is not None
+    return _numpy_dtype(value.dtype) is not None
 
 
 def stand_in(value: Any) -> np.ndarray[Any, Any]:
     """Zeros of the value's shape and kind of dtype, which take no memory."""
-    return np.broadcast_to(np.zeros((), _numpy_dtype(value)), tuple(value.shape))
+    shape = tuple(value.shape)
+    return np.ndarray(shape, _numpy_dtype(value.dtype), bytes(16), strides=(0,) * len(shape))
 
 
 class DeviceValues:
@@ -52,7 +52,7 @@ class DeviceValues:
 
     def __init__(self, values: Sequence[Any]) -> None:
         self._values = [_local_part(value) for value in values]
-        self.nbytes = sum(math.prod(v.shape) * stand_in(v).itemsize for v in self._values)
+        self.nbytes = sum([value.nbytes for value in self._values])
         # A call that waits for room is copied on the worker, which has other current streams.
         cuda_devices = {value.device for value in self._values if not _is_jax_array(value)}
         self._streams = [sys.modules["torch"].cuda.current_stream(each) for each in cuda_devices]
@@ -128,8 +128,9 @@ def _local_part(value: Any) -> Any:
     return value.detach().to_local() if hasattr(value, "placements") else value.detach()
 
 
-def _numpy_dtype(value: Any) -> str | None:
-    name = str(value.dtype).removeprefix("torch.")
+@functools.cache
+def _numpy_dtype(dtype: Any) -> str | None:
+    name = str(dtype).removeprefix("torch.")
     if name in _NUMPY_DTYPES:
         return name
     return "float32" if name.startswith(("bfloat", "float8")) else None
