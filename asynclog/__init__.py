@@ -36,8 +36,10 @@ __all__ = [
     "LoggedHistogram",
     "LoggedImage",
     "LoggedValue",
+    "Metrics",
     "NoWaitWriter",
     "QueueFullError",
+    "RunRow",
     "ScalarLog",
     "ScalarSeries",
     "Step",
@@ -47,10 +49,15 @@ __all__ = [
     "WriterClosedError",
     "WriterStats",
     "__version__",
+    "compare_runs",
+    "copy_log",
     "follow",
+    "merge_runs",
     "read_events",
+    "read_hparams",
     "read_scalars",
     "read_values",
+    "reduce_runs",
 ]
 
 _publish(__name__, *map(globals().get, __all__))
@@ -60,6 +67,7 @@ if TYPE_CHECKING:
     from asynclog import idx, recordio, tfrecord  # noqa: F401
     from asynclog._compat.summary_writer import SummaryWriter
     from asynclog._metrics.aggregator import Aggregator
+    from asynclog._metrics.metrics import Metrics
     from asynclog._reading import (
         LoggedAudio,
         LoggedHistogram,
@@ -69,24 +77,30 @@ if TYPE_CHECKING:
         ScalarSeries,
         follow,
         read_events,
+        read_hparams,
         read_scalars,
         read_values,
     )
+    from asynclog._tools.compare import RunRow, compare_runs
+    from asynclog._tools.copy import copy_log
+    from asynclog._tools.merge import merge_runs
+    from asynclog._tools.reduce import reduce_runs
 else:
     _HOMES = {
         "Aggregator": "_metrics.aggregator",
         "Metrics": "_metrics.metrics",
+        "RunRow": "_tools.compare",
         "SummaryWriter": "_compat.summary_writer",
+        "compare_runs": "_tools.compare",
         "copy_log": "_tools.copy",
         "merge_runs": "_tools.merge",
-        "read_hparams": "_reading",
         "reduce_runs": "_tools.reduce",
     }
 
     def __getattr__(name: str) -> object:
         if name in ("idx", "recordio", "tfrecord"):
             return importlib.import_module(f"asynclog.{name}")
-        if name not in __all__ and name not in _HOMES:
+        if name not in __all__:
             raise AttributeError(f"module 'asynclog' has no attribute {name!r}")
         home = importlib.import_module(f"asynclog.{_HOMES.get(name, '_reading')}")
         globals()[name] = getattr(home, name)

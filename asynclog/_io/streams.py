@@ -56,11 +56,21 @@ class StreamOutput:
         self._stream = stream
         self._results: list[object] = []  # what `write` returned, until `unwritten` is trimmed
         self._offered = 0  # the size of that write
+        self._is_writing = False
         self.unwritten = b""
         self.failure: OSError | None = None
 
     def write_out(self, *, flush: bool) -> None:
         """Give the stream `unwritten`, to which the owner may add at any time."""
+        if self._is_writing:  # the interrupted call would write the same bytes again
+            raise RuntimeError("a signal handler cannot use a writer that it has interrupted")
+        try:
+            self._is_writing = True
+            self._write_out(flush)
+        finally:
+            self._is_writing = False
+
+    def _write_out(self, flush: bool) -> None:
         if self.failure is not None:
             raise self.failure.with_traceback(None)
         stream = self._stream

@@ -4,7 +4,7 @@ import importlib
 import inspect
 import re
 
-MODULES = ["", ".errors", ".idx", ".proto", ".recordio", ".tfrecord"]
+MODULES = ["", ".errors", ".idx", ".proto", ".recordio", ".tfrecord", ".integrations.asgi"]
 PROTOCOLS = {"__enter__", "__aenter__", "__iter__", "__aiter__", "__len__", "__getitem__"}
 
 
@@ -17,6 +17,7 @@ def signature_of(function):
     ]
     text = str(signature.replace(parameters=bare, return_annotation=signature.empty))
     text = re.sub(r"<class '(\w+)'>", r"\1", text)
+    text = re.sub(r"<function (\w+) at \w+>", r"\1", text)
     return text + (" awaited" if inspect.iscoroutinefunction(function) else "")
 
 
