@@ -21,7 +21,7 @@ from asynclog._formats.tfrecord_scan import Frames, Positions, gather, slices
 
 _WALL_TIME, _STEP, _SUMMARY = 0x09, 0x10, 0x2A
 _VALUE = 0x0A  # and, inside a value, the tag
-_TENSOR = 0x42  # the first byte of all forms but `simple_value`
+_SIMPLE_VALUE, _TENSOR = 0x15, 0x42
 _MORE = 0x80  # set in every byte of a varint but the last
 _MAX_VARINT_BYTES = 10
 
@@ -40,7 +40,12 @@ _FORMS = [
 ]
 
 # Looking ahead from the last byte stays inside this: a value with a one-byte length and a word.
-_PADDING = bytes(256 + 16)
+_PADDING = bytes(256 + 32)
+
+# How many times longer protobuf takes for a byte than the search for values, with a margin.
+_PROTOBUF_SLOWDOWN = 200
+
+_Values = tuple[Positions, Positions, Positions]  # the event, the start and the end of each
 
 _MAX_VALUE_WORDS = 17  # of eight bytes: a key, a one-byte length, and up to 127 bytes
 _HASH_BITS = 14
@@ -65,23 +70,24 @@ def find_scalars(frames: Frames) -> BulkScalars:
     data = cast(bytes, bytearray().join([frames.data, _PADDING]))
     octets = np.frombuffer(data, np.uint8)
     steps, summaries = _read_event_heads(octets, frames)
-    starts, ends = _find_values(octets[: len(frames.data) + 3])
-    numbers, number_starts, widths = _read_numbers(data, starts + 4 + octets[starts + 3])
-
-    events = np.searchsorted(frames.starts, starts, "right") - 1
-    # Times, checksums and other kinds of events can hold bytes that look like a value.
-    keep = (widths > 0) & (number_starts + widths <= ends) & (events >= 0)
-    keep &= (starts >= summaries[events]) & (ends <= frames.ends[events])
-    found = np.flatnonzero(keep)
-    found = found[_fill_their_summary(events[found], starts[found], ends[found], summaries, frames)]
+    events, starts, ends = _only_values(octets, frames, summaries) or _all_values(
+        octets, frames, summaries
+    )
+    numbers, number_starts, widths = _read_numbers(data, starts + 4 + octets.take(starts + 3))
+    is_known = (widths > 0) & (number_starts + widths <= ends)
+    if not is_known.all():
+        is_whole = np.ones(len(frames), np.bool_)
+        is_whole[events[~is_known]] = False
+        found = np.flatnonzero(is_whole[events])
+        events, starts, ends = events[found], starts[found], ends[found]
+        numbers, number_starts, widths = numbers[found], number_starts[found], widths[found]
 
     wall_times = gather(data, frames.starts + 1, "<f8")
-    _zero_numbers(data, number_starts[found], widths[found])
-    starts, ends = starts[found], ends[found]
+    _zero_numbers(data, number_starts, widths)
     firsts = _first_equals(data, starts, ends - starts)
     new = np.flatnonzero(firsts == np.arange(len(firsts))).astype(np.int64)
     labels = slices(data, starts[new] + 2, ends[new])
-    return BulkScalars(steps, wall_times, events[found], numbers[found], firsts, new, labels)
+    return BulkScalars(steps, wall_times, events, numbers, firsts, new, labels)
 
 
 def _first_equals(data: bytes, starts: Positions, lengths: Positions) -> Positions:
@@ -104,11 +110,11 @@ def _read_event_heads(
 ) -> tuple[NDArray[np.int64], Positions]:
     """Each event's step, and where its values start: past its end if it has another shape."""
     after_time = frames.starts + 9
-    has_step = octets[after_time] == _STEP
+    has_step = octets.take(after_time) == _STEP
     steps, after_step, step_ends = _read_varints(octets, after_time + 1)
     after_step = np.where(has_step, after_step, after_time)
     lengths, values, length_ends = _read_varints(octets, after_step + 1)
-    usual = (octets[frames.starts] == _WALL_TIME) & (octets[after_step] == _SUMMARY)
+    usual = (octets.take(frames.starts) == _WALL_TIME) & (octets.take(after_step) == _SUMMARY)
     usual &= (step_ends | ~has_step) & length_ends & (values + lengths == frames.ends)
     usual &= values - after_step <= 6  # protobuf refuses a length padded to over five bytes
     return steps * has_step, np.where(usual, values, frames.ends + 1)
@@ -118,32 +124,56 @@ def _read_varints(
     octets: NDArray[np.uint8], starts: Positions
 ) -> tuple[NDArray[np.int64], Positions, NDArray[np.bool_]]:
     """The numbers, the positions after them, and which of them end in time."""
-    byte = octets[starts]
+    byte = octets.take(starts)
     numbers = (byte & 0x7F).astype(np.int64)
     ends = starts + 1
     is_open = byte >= _MORE
     for shift in range(7, 7 * _MAX_VARINT_BYTES, 7):
         if not is_open.any():
             break
-        byte = octets[ends] * is_open
+        byte = octets.take(ends) * is_open
         numbers |= (byte & 0x7F).astype(np.int64) << shift
         ends += is_open
         is_open = byte >= _MORE
     return numbers, ends, ~is_open
 
 
-def _find_values(octets: NDArray[np.uint8]) -> tuple[Positions, Positions]:
-    """All that starts like a value with a tag and one-byte lengths, and where it would end."""
-    is_field = octets == _VALUE
-    starts = np.flatnonzero(is_field[:-3] & is_field[2:-1]).astype(np.int64)
-    starts = starts[(octets[starts + 1] | octets[starts + 3]) < _MORE]
-    return starts, starts + 2 + octets[starts + 1]
+def _only_values(octets: NDArray[np.uint8], frames: Frames, summaries: Positions) -> _Values | None:
+    """The events of one value, which need no search. None unless they are nearly all there is."""
+    length, sizes = octets.take(summaries + 1), frames.ends - summaries
+    is_only = (octets.take(summaries) == _VALUE) & (octets.take(summaries + 2) == _VALUE)
+    is_only &= ((length | octets.take(summaries + 3)) < _MORE) & (sizes - 2 == length)
+    if sizes[~is_only].clip(0).sum() * _PROTOBUF_SLOWDOWN > len(frames.data):
+        return None
+    events = np.flatnonzero(is_only).astype(np.int64, copy=False)
+    return events, summaries.take(events), frames.ends.take(events)
+
+
+def _all_values(octets: NDArray[np.uint8], frames: Frames, summaries: Positions) -> _Values:
+    """Search for all that starts like a value with a tag, one-byte lengths and a number."""
+    is_field = octets[: len(frames.data) + 3] == _VALUE
+    starts = np.flatnonzero(is_field[:-3] & is_field[2:-1]).astype(np.int64, copy=False)
+    length, tag_length = octets.take(starts + 1), octets.take(starts + 3)
+    ends = starts + 2 + length
+    form = octets.take(starts + 4 + tag_length)
+    # Times, checksums and other kinds of events can hold bytes that look like a value.
+    events = np.searchsorted(frames.starts, starts, "right") - 1
+    keep = ((length | tag_length) < _MORE) & (tag_length < length) & (events >= 0)
+    keep &= (form == _SIMPLE_VALUE) | (form == _TENSOR)
+    keep &= (starts >= summaries[events]) & (ends <= frames.ends[events])
+    found = np.flatnonzero(keep)
+    found = found[_fill_their_summary(events[found], starts[found], ends[found], summaries, frames)]
+    return events[found], starts[found], ends[found]
 
 
 def _read_numbers(
     data: bytes, after_tags: Positions
 ) -> tuple[NDArray[np.float64], Positions, Positions]:
     """The numbers, where they start, and their widths: 0 for a form that is not known."""
+    if (np.frombuffer(data, np.uint8).take(after_tags) == _SIMPLE_VALUE).all():
+        with np.errstate(invalid="ignore"):
+            numbers = gather(data, after_tags + 1, "<f4").astype(np.float64)
+        return numbers, after_tags + 1, np.full_like(after_tags, 4)
     words = gather(data, after_tags, "<u8")
     numbers = np.zeros(len(words))
     starts = after_tags.copy()
@@ -155,8 +185,6 @@ def _read_numbers(
         widths[chosen] = np.dtype(dtype).itemsize
         with np.errstate(invalid="ignore"):  # widening a signalling NaN
             numbers[chosen] = gather(data, starts[chosen], dtype)
-        if len(chosen) and not (words.astype(np.uint8) == _TENSOR).any():
-            break
     return numbers, starts, widths
 
 

@@ -80,16 +80,16 @@ def _claimed_bounds(data: bytes) -> Positions:
 
 def _short_records(data: bytes) -> tuple[Positions, Positions]:
     """The spans of what looks like a record under 64 KiB: its length has six or seven zeros."""
-    is_zero = np.frombuffer(data, np.uint8) == 0
-    two = is_zero[:-1] & is_zero[1:]
-    six = two[:-4] & two[2:-2] & two[4:]
-    # Where each run of six zeros or more begins, if a whole header and footer can follow.
-    last = len(data) - FRAME_BYTES + 1
-    zeros = np.flatnonzero(six[1 : last + 1] > six[:last]).astype(np.int64) + 1
-    starts = np.maximum(zeros - 2 + is_zero[zeros + 6], 0)
+    # Of six zeros in a row, four are two aligned pairs. Pairs halve the arrays to be searched.
+    is_zero = np.frombuffer(data, np.uint16, (len(data) - HEADER_BYTES) // 2 + 2) == 0
+    is_zero[0] = False
+    quads = 2 * np.flatnonzero((is_zero[1:-1] & is_zero[2:]) > is_zero[:-2]).astype(np.int64) + 2
+    octets = np.frombuffer(data, np.uint8)
+    zeros = quads - (octets.take(quads - 1) == 0)  # where the run begins
+    starts = np.minimum(zeros - 2 + (octets.take(zeros + 6) == 0), len(data) - HEADER_BYTES).clip(0)
     lengths = gather(data, starts, "<u2").astype(np.int64)
     ends = starts + lengths + FRAME_BYTES
-    is_record = _LENGTH_CHECKSUMS[lengths] == gather(data, starts + _LENGTH_BYTES, "<u4")
+    is_record = _LENGTH_CHECKSUMS.take(lengths) == gather(data, starts + _LENGTH_BYTES, "<u4")
     is_record &= ends <= len(data)
     return starts[is_record], ends[is_record]
 

@@ -101,7 +101,7 @@ async def _follow(
     poll_interval: float,
 ) -> AsyncGenerator[LoggedValue, None]:
     storage = await asyncio.to_thread(open_storage, logdir, storage_options)
-    follower = Follower(storage, selection, on_damage)
+    follower = Follower(storage, selection, on_damage, poll_interval)
     while True:
         async for value in follower.news():
             yield value
@@ -129,7 +129,14 @@ class _Cursor:
 class Follower:
     """Reads what a log has gained. Owns a cursor for each file and a decoder for each run."""
 
-    def __init__(self, storage: Storage, selection: Selection, on_damage: OnDamage) -> None:
+    def __init__(
+        self,
+        storage: Storage,
+        selection: Selection,
+        on_damage: OnDamage,
+        poll_interval: float = POLL_INTERVAL,
+    ) -> None:
+        self._poll_interval = poll_interval
         self._storage = storage
         self._selection = selection
         self._on_damage = on_damage
@@ -170,7 +177,10 @@ class Follower:
                     continue
                 batches = (require_log(file, each) for each in cursor.advance(chunk, file.size))
                 items = (item for frames in batches for item in decode(decoder, frames))
-                while turn := await asyncio.to_thread(list, islice(items, _VALUES_PER_TURN)):
+                has_more = True
+                while has_more:
+                    turn = await asyncio.to_thread(list, islice(items, _VALUES_PER_TURN))
+                    has_more = len(turn) == _VALUES_PER_TURN
                     for value in reporting_damage(turn, cursor.policy):
                         yield value
             if damage := cursor.inflater.damage(file.size):
@@ -201,7 +211,9 @@ class Follower:
             files = []
         self._has_listed = True
         if len(files) > _MAX_FILES_LISTED and isinstance(self._storage, LocalStorage):
-            self._watcher = FolderWatcher(self._storage.name, self._selection.runs)
+            self._watcher = FolderWatcher(
+                self._storage.name, self._selection.runs, self._poll_interval
+            )
             return in_reading_order(self._watcher.changes()[0])
         return self._selection.files(files)
 
@@ -237,7 +249,8 @@ async def _read_range(path: str, start: int, end: int) -> bytes:
     import aiofiles
 
     async with aiofiles.open(path, "rb") as stream:
-        await stream.seek(start)
+        if start:
+            await stream.seek(start)
         return await stream.read(end - start)
 
 

@@ -109,16 +109,16 @@ class PointDecoder:
         ]
         tags = np.empty(len(found.firsts), np.int32)
         tags[found.new] = [known[label] for label in found.labels]
-        tags = tags[found.firsts]
+        tags = tags.take(found.firsts)
         tags[found.new] = first_sight
         while self._undeclared:  # by the next batch, their metadata may have come
             del self._labels[self._undeclared.pop()]
         is_taken[found.events] = True
         is_taken[found.events[tags == _FOR_PROTOBUF]] = False
-        keep = is_taken[found.events] & (tags >= 0)
+        keep = is_taken.take(found.events) & (tags >= 0)
         events = found.events[keep]
         points = Points(
-            tags[keep], found.steps[events], found.wall_times[events], found.numbers[keep]
+            tags[keep], found.steps.take(events), found.wall_times.take(events), found.numbers[keep]
         )
         return points, events, np.flatnonzero(~is_taken).astype(np.int64)
 

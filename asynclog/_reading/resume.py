@@ -54,9 +54,10 @@ def surviving(
 
     Given `wall_times`, points that an inserting writer wrote again do not count as gone.
     """
-    descents = np.flatnonzero(steps[1:] < steps[:-1]) + 1
-    if not purges and not len(descents):
+    goes_back = steps[1:] < steps[:-1]
+    if not purges and not np.count_nonzero(goes_back):
         return slice(None), 0
+    descents = np.flatnonzero(goes_back) + 1
     purge_steps: dict[int, int] = {}
     for position, step in purges:
         purge_steps[position] = min(step, purge_steps.get(position, step))

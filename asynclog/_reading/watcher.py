@@ -35,7 +35,7 @@ class FolderWatcher:
     Not thread-safe: one call of `changes` at a time.
     """
 
-    def __init__(self, root: str, runs: Globs) -> None:
+    def __init__(self, root: str, runs: Globs, poll_interval: float) -> None:
         self._root = os.path.join(root, "")
         self._runs = runs
         self._sizes: dict[str, int] = {}
@@ -46,7 +46,7 @@ class FolderWatcher:
         self._deleted: list[StoredFile] = []
         self._sweep = self._sweep_for_ever()
         self._cpu_allowance = 0.0
-        self._polled_at = time.monotonic()
+        self._cpu_per_poll = poll_interval * _SWEEP_CPU_SHARE
 
     def changes(self) -> tuple[list[StoredFile], list[StoredFile]]:
         """The event files that are new or have another size, and those that are gone."""
@@ -66,9 +66,8 @@ class FolderWatcher:
 
     def _sweep_on(self) -> None:
         now = time.monotonic()
-        earned = min(now - self._polled_at, _ACTIVE_SECONDS) * _SWEEP_CPU_SHARE
-        self._polled_at = now
-        self._cpu_allowance = min(self._cpu_allowance, 0) + earned  # only debts are carried over
+        # Only a debt is carried over, such as that from listing a large folder.
+        self._cpu_allowance = min(self._cpu_allowance, 0) + self._cpu_per_poll
         for _ in range(0, len(self._sizes) + len(self._entries), _CHECKS_PER_CLOCK_READING):
             if self._cpu_allowance <= 0 or time.monotonic() - now > _MAX_SWEEP_SECONDS:
                 break

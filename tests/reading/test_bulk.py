@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asynclog._formats.tfrecord_scan import Damage, FrameScanner
-from asynclog._reading import points
+from asynclog._reading import bulk, points
 from asynclog._reading.decoding import RunDecoder
 from asynclog._reading.points import PointDecoder
 from asynclog._reading.selection import Selection
@@ -66,15 +66,15 @@ def bits(number):
 
 def both_ways(batches, globs=None):
     """The points and the damage of the batches: from the bulk decoder, and from protobuf alone."""
-    bulk = PointDecoder(RunDecoder(".", Selection(globs, "scalar")))
+    decoder = PointDecoder(RunDecoder(".", Selection(globs, "scalar")))
     plain = RunDecoder(".", Selection(globs, "scalar"))
     scanner = FrameScanner(resync=True)
     found, expected = ([], []), ([], [])
     for frames in (scanner.feed(framed(*batch)) for batch in batches):
-        batch = bulk.decode(frames)
+        batch = decoder.decode(frames)
         found[1].extend(batch.damage)
         for tag, step, time, value in zip(*batch.points.columns(), strict=True):
-            found[0].append((list(bulk.tags)[tag], step, bits(time), bits(value)))
+            found[0].append((list(decoder.tags)[tag], step, bits(time), bits(value)))
         for item in plain.decode_frames(frames):
             if isinstance(item, Damage):
                 expected[1].append(item)
@@ -102,6 +102,26 @@ def test_bulk_equals_protobuf_with_any_byte_changed(form):
     found, expected = both_ways([[record], mutants * 2, cuts, [record + record]])
     assert found == expected
     assert found[1], "some of the changes do not parse"
+
+
+@pytest.mark.parametrize("form", SCALAR_FORMS)
+def test_events_of_one_value_equal_protobuf_with_any_byte_changed(form, monkeypatch):
+    monkeypatch.setattr(bulk, "_PROTOBUF_SLOWDOWN", 0)  # never search, however many events differ
+    record = event(300, form("ab", 1.5, "scalars")).SerializeToString()
+    mutants = [
+        record[:position] + bytes([byte]) + record[position + 1 :]
+        for position in range(len(record))
+        for byte in {0, 0x0A, 0x15, 0x7F, 0xFF, record[position] ^ 1, record[position] ^ 0x80}
+    ]
+    cuts = [[record[:length]] for length in range(len(record))]
+    found, expected = both_ways([[record], mutants * 2, *cuts])
+    assert found == expected
+
+
+def test_labels_whose_hashes_collide_stay_apart(monkeypatch):
+    monkeypatch.setattr(bulk, "_HASH_BITS", 1)
+    found, expected = both_ways([[scalar(f"tag {n % 7}", n, n) for n in range(30)]])
+    assert found == expected
 
 
 def test_a_later_field_overrides_the_tag_and_the_number():

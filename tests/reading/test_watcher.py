@@ -25,7 +25,7 @@ def old_log(tmp_path):
 
 
 def watching(log, runs=None):
-    watch = watcher.FolderWatcher(str(log), Globs(runs, "runs"))
+    watch = watcher.FolderWatcher(str(log), Globs(runs, "runs"), poll_interval=0.25)
     return watch, watch.changes()[0]
 
 
@@ -54,7 +54,7 @@ async def test_every_change_of_a_large_log_arrives(old_log):
 
 
 def test_live_files_and_new_runs_need_no_sweep(old_log, monkeypatch):
-    monkeypatch.setattr(watcher, "_SWEEP_CPU_SHARE", 0)
+    monkeypatch.setattr(watcher, "_MAX_SWEEP_SECONDS", -1)
     watch, _ = watching(old_log)
     for run in ("sweep/99", "sweep/new", "sweep/0"):
         write(old_log / run, scalar("x", 1, 0))
