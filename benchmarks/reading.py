@@ -7,8 +7,8 @@ best of three rounds counts.
   is the one that it logs for its load, so starting the process is not in it. It keeps its default
   sample of 1,000 points a tag and may use every core; `read_scalars` keeps all and uses one.
 - `runs` is timed as the function behind the command, in a process of its own for each sweep.
-- An idle `follow` polls at its default interval, once it has given every value. Its CPU time is
-  that of the whole process. The loop's lag is measured afterwards, since its timer takes CPU too.
+- An idle `follow` polls at its default interval, from a second after its last value. Its CPU time
+  is that of the whole process. The loop's lag is measured afterwards, as its timer takes CPU too.
 """
 
 from __future__ import annotations
@@ -203,6 +203,7 @@ def idle(folder: Path) -> None:
             for _ in range(IDLE_FILES):
                 await anext(values)
             waiting = asyncio.create_task(anext(values))
+            await asyncio.sleep(1)
             cpu, start = time.process_time(), time.perf_counter()
             await asyncio.sleep(IDLE_SECONDS)
             share = (time.process_time() - cpu) / (time.perf_counter() - start)

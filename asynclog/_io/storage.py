@@ -73,6 +73,8 @@ class Storage(Protocol):
 
     def open(self, file: StoredFile) -> contextlib.AbstractContextManager[Stream]: ...
 
+    def read_range(self, file: StoredFile, start: int, end: int) -> bytes: ...
+
 
 def open_storage(location: Location, storage_options: StorageOptions | None = None) -> Storage:
     if not isinstance(location, str | os.PathLike) or location == "":
@@ -133,6 +135,11 @@ class LocalStorage:
 
     def open(self, file: StoredFile) -> BinaryIO:
         return open(file.path, "rb")
+
+    def read_range(self, file: StoredFile, start: int, end: int) -> bytes:
+        with self.open(file) as stream:
+            stream.seek(start)
+            return stream.read(end - start)
 
     def _walk(
         self, folder: str, prefix: str, containing: str, parents: frozenset[str]

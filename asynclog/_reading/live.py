@@ -237,25 +237,15 @@ class Follower:
     async def _read(self, file: StoredFile, cursor: _Cursor) -> bytes:
         start = cursor.position - len(cursor.overlap)
         end = min(cursor.position + CHUNK_BYTES, file.size)
+        read = asyncio.to_thread(self._storage.read_range, file, start, end)
         try:
-            if isinstance(self._storage, RemoteStorage):
-                return await asyncio.to_thread(self._storage.read_range, file, start, end)
-            return await _finishing(_read_range(file.path, start, end))
+            return await (_finishing(read) if isinstance(self._storage, LocalStorage) else read)
         except FileNotFoundError:
             return b""
 
 
-async def _read_range(path: str, start: int, end: int) -> bytes:
-    import aiofiles
-
-    async with aiofiles.open(path, "rb") as stream:
-        if start:
-            await stream.seek(start)
-        return await stream.read(end - start)
-
-
 async def _finishing(read: Coroutine[Any, Any, bytes]) -> bytes:
-    """Cancelling aiofiles while it opens or closes a file would leave that file open."""
+    """If this is cancelled, the read has closed its file before the caller goes on."""
     task = asyncio.create_task(read)
     try:
         return await asyncio.shield(task)

@@ -18,7 +18,7 @@ from asynclog._io.storage import ROOT_RUN, StoredFile, is_event_file, lineage
 from asynclog._reading.selection import Globs
 from asynclog._util.warn import warn
 
-_SWEEP_CPU_SHARE = 0.008
+_SWEEP_CPU_SHARE = 0.01
 _MAX_SWEEP_SECONDS = 0.1  # at one poll: slow storage takes no CPU time, but delays the live runs
 _CHECKS_PER_CLOCK_READING = 32
 _ACTIVE_SECONDS = 60.0

@@ -4,10 +4,10 @@ import contextlib
 import os
 import threading
 
-import aiofiles.threadpool
 import pytest
 
 from asynclog import AsynclogWarning, CorruptDataError, InvalidValueError, follow
+from asynclog._io import storage
 from asynclog._reading import live
 from tests.reading.logs import (
     NAME,
@@ -151,7 +151,7 @@ async def test_cancelling_during_a_stalled_open_leaves_nothing_open(tmp_path, mo
         assert release.wait(60)
         return opened[0]
 
-    monkeypatch.setattr(aiofiles.threadpool, "sync_open", stalled_open)
+    monkeypatch.setattr(storage, "open", stalled_open, raising=False)
     task = asyncio.create_task(take(follow(tmp_path)))
     await eventually(lambda: opened)  # which also shows that the loop runs on
     task.cancel()
