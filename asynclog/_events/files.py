@@ -12,15 +12,13 @@ from asynclog._events.config import EventWriterConfig
 from asynclog._events.naming import Naming, other_writer
 from asynclog._events.run_settings import RunSettings
 from asynclog._formats.tfrecord import TFRECORD
+from asynclog._formats.wire import INSERTING_WRITER
 from asynclog._io import urls
 from asynclog._writer.family import WriterFamily
 from asynclog._writer.file import AppendFile
-from asynclog._writer.folder import FileSeries, FolderSink
+from asynclog._writer.folder import FolderSink
 from asynclog._writer.sink import Sink, Status
 from asynclog.proto import Event, SessionLog, SourceMetadata
-
-# Tells readers that steps go back on purpose.
-_INSERTING_WRITER = "asynclog (out_of_order=insert)"
 
 
 def preamble(config: EventWriterConfig, *, is_first: bool = True) -> bytes:
@@ -28,7 +26,7 @@ def preamble(config: EventWriterConfig, *, is_first: bool = True) -> bytes:
     now, inserts = time.time(), config.out_of_order == "insert"
 
     def version(number: int) -> Event:
-        source = SourceMetadata(writer=_INSERTING_WRITER if inserts else "asynclog")
+        source = SourceMetadata(writer=INSERTING_WRITER if inserts else "asynclog")
         return Event(wall_time=now, file_version=f"brain.Event:{number}", source_metadata=source)
 
     # TensorBoard's Python loader heeds a purge marker only in version 2, and a late step only in 1.
@@ -42,8 +40,8 @@ def preamble(config: EventWriterConfig, *, is_first: bool = True) -> bytes:
     return TFRECORD.encode_many([event.SerializeToString() for event in events])
 
 
-class EventFiles(FileSeries):
-    """One writer's files in a run. Owns their paths: the next name sorts after the latest."""
+class EventFiles:
+    """One writer's files in a run. Owns the latest name, and what `max_files` may delete."""
 
     def __init__(
         self, naming: Naming, config: EventWriterConfig, settings: RunSettings, fixed_name: str = ""
@@ -53,7 +51,8 @@ class EventFiles(FileSeries):
         self._config = config
         self._settings = settings
         self._made_at = time.time()
-        self._paths: deque[Path] = deque(maxlen=None if config.max_files else 1)
+        self._latest: str | None = None
+        self._deletable: deque[Path] = deque(maxlen=None if config.max_files else 0)
 
     def preamble(self, *, is_first: bool) -> bytes:
         is_repeating = self._config.max_files and not is_first
@@ -62,7 +61,8 @@ class EventFiles(FileSeries):
 
     def delete_old_files(self, status: Status) -> list[Path]:
         old = [
-            self._paths.popleft() for _ in range(len(self._paths) - (self._config.max_files or 1))
+            self._deletable.popleft()
+            for _ in range(len(self._deletable) - (self._config.max_files or 1))
         ]
         for path in old:
             try:
@@ -75,7 +75,7 @@ class EventFiles(FileSeries):
         if self.fixed_name:
             return AppendFile(directory / self.fixed_name, "a", status)
         # Listing for every file would make a long run's cost quadratic.
-        earlier = [self._paths[-1].name] if self._paths else os.listdir(directory)
+        earlier = [self._latest] if self._latest else os.listdir(directory)
         if process := other_writer(earlier, since=self._made_at):
             status.warnings.add(
                 "shared",
@@ -89,7 +89,11 @@ class EventFiles(FileSeries):
             except FileExistsError:  # another writer was quicker
                 earlier = [name]
             else:
-                self._paths.append(file.path)
+                # Without the file that has the purge marker, the stale points would be back.
+                purges = self._config.purge_step is not None and self._latest is None
+                if not (purges and any("tfevents" in name for name in earlier)):
+                    self._deletable.append(file.path)
+                self._latest = name
                 return file
 
 

@@ -87,6 +87,7 @@ class InsertingSink(SinkWrapper):
         self._earlier = earlier
         self._curves: dict[str, _Curve] = {}
         self._size = 0
+        self._latest: tuple[int, list[_Curve]] = 0, []  # the last event's step and curves
         self._unstored: Chunk | None = None  # what is written in place of the current chunk
 
     def write(self, chunk: Chunk) -> None:
@@ -96,9 +97,13 @@ class InsertingSink(SinkWrapper):
         self._unstored = None
 
     def discard(self, chunk: Chunk) -> bool:
-        if is_discarded := self._unstored is chunk and self.inner.discard(chunk):
-            self._unstored = None
-        return is_discarded
+        if self._unstored is None or not self.inner.discard(self._unstored):
+            return False
+        step, curves = self._latest
+        for curve in curves:  # or the next late step would write the event again
+            curve.extend(curve.cut(step))
+        self._unstored, self._size = None, sum(curve.size for curve in self._curves.values())
+        return True
 
     def _with_later_points(self, chunk: Chunk) -> Chunk:
         payloads = self._resume() if self._earlier else []
@@ -119,7 +124,9 @@ class InsertingSink(SinkWrapper):
     def _insert(self, event: Event, *, is_kept: bool = True) -> tuple[list[bytes], list[bytes]]:
         """Add the event to the history. Gives the payloads that go before it and after it."""
         later: list[_Point] = []
+        self._latest = event.step, []
         for tag, curve, point in self._points_of(event):
+            self._latest[1].append(curve)
             size, last_step = curve.size, curve.last_step
             is_too_old = event.step < curve.forgotten_step
             rewritten = curve.cut(event.step)

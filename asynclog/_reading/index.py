@@ -15,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asynclog._formats.tfrecord_scan import Damage, Frames, Positions
+from asynclog._formats.wire import INSERTING_WRITER
 from asynclog._io.storage import Storage, StoredFile
 from asynclog._reading.decoding import RunDecoder, parse_event
 from asynclog._reading.points import PointDecoder
-from asynclog._reading.resume import INSERTING_WRITER, Purge, positions_by_number, surviving
+from asynclog._reading.resume import Purge, positions_by_number, surviving
 from asynclog._reading.scanning import DamagePolicy, OnDamage, Progress, read_frames
 from asynclog._reading.selection import Selection
 from asynclog._summaries import graph, layout

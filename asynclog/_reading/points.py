@@ -11,10 +11,11 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from asynclog._formats.tfrecord_scan import Damage, Frames, Positions
+from asynclog._formats.wire import INSERTING_WRITER
 from asynclog._io.storage import Storage, StoredFile
 from asynclog._reading.bulk import BulkScalars, find_scalars
 from asynclog._reading.decoding import RunDecoder, declared_kind, parse_event
-from asynclog._reading.resume import INSERTING_WRITER, Purge
+from asynclog._reading.resume import Purge
 from asynclog._reading.scanning import DamageAction, DamagePolicy, Progress, read_frames
 from asynclog._reading.values import LoggedValue
 from asynclog.errors import CorruptDataError

@@ -11,9 +11,6 @@ from numpy.typing import NDArray
 from asynclog._formats.tfrecord_scan import Positions
 from asynclog._util.warn import warn
 
-# Such a writer puts a late point in its place by writing the tag's later points again after it.
-INSERTING_WRITER = "asynclog (out_of_order=insert)"
-
 _NAMES_IN_MESSAGE = 3
 
 

@@ -9,11 +9,11 @@ from typing import Literal
 
 from asynclog._formats.compression import AutoDecompressor
 from asynclog._formats.signatures import Compression
+from asynclog._formats.tfrecord_bulk import scan_log
 from asynclog._formats.tfrecord_scan import Damage, Frames
 from asynclog._io.sources import CHUNK_BYTES
 from asynclog._io.storage import EVENT_FILE_MARK, Storage, StoredFile, Stream
 from asynclog._reading.decoding import parse_event
-from asynclog._reading.framing import scan_log
 from asynclog._util.warn import warn
 from asynclog.errors import CorruptDataError, InvalidValueError, TruncatedDataError
 

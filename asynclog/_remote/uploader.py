@@ -141,7 +141,7 @@ class Uploader:
             self._remote.put(path, upload.name, upload.is_segment)
         else:  # the rest must still go up
             self._status.warnings.add("vanished", f"{path} was deleted before it could be uploaded")
-        self._status.progress_at = time.monotonic()
+        self._status.delivered_at = time.monotonic()
         self._clear_away(upload)
 
     def _clear_away(self, upload: Upload) -> None:

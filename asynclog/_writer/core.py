@@ -2,8 +2,8 @@
 
     State    Writes    Left for                 when
     OPEN     accepted  CLOSING                  a close ticket is submitted
-    CLOSING  refused   SEALED                   every accepted record is stored and delivered
-    SEALED   refused   CLOSED                   the sink is closed
+    CLOSING  refused   SEALED                   every accepted record is stored
+    SEALED   refused   CLOSED                   all is delivered, and the sink is closed
     any                CLOSED, with a `loss`    `give_up`: closing has timed out, or has failed
     CLOSED   refused
 
@@ -31,6 +31,7 @@ from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
 from typing import NamedTuple
 
+from asynclog._io.streams import as_os_error
 from asynclog._writer.config import WriterConfig, as_timeout
 from asynclog._writer.inline import Appended, Loan
 from asynclog._writer.records import (
@@ -176,6 +177,7 @@ class Core:
             unwritten = ticket.record
         except KeyError:
             unwritten = ticket.record if ticket.done else None
+        ticket.is_withdrawn = True
         self._submitted.pop(ticket, None)
         self.remind_worker()
         return unwritten
@@ -297,8 +299,8 @@ class Core:
     def seconds_left_to_close(self) -> float:
         """Infinite unless `close` or exit is waiting."""
         tickets = (*self._placed, *self._unplaced)
-        since = min((t.since for t in tickets if t.since is not None), default=None)
-        return math.inf if since is None else self.seconds_until_timeout(since)
+        times = [self.last_progress(ticket) for ticket in tickets if ticket.since is not None]
+        return self.seconds_until_timeout(min(times)) if times else math.inf
 
     def has_blocked_tickets(self) -> bool:
         return bool(self._unplaced)
@@ -323,20 +325,29 @@ class Core:
                 self._written += written
                 self._dropped += dropped
 
-    def reached_tickets(self) -> list[Ticket]:
-        """End an attempt well: end the flushes that it covered, and give the other tickets."""
+    def end_attempt(self, error: OSError | None) -> list[Ticket]:
+        """End the flushes that are covered, and give the other tickets that are reached.
+
+        After an error the records stay, and the calls that waited for them get it.
+        """
         with self._lock:
-            self.failure = None
-            stored, reached, remaining = self._written + self._dropped, [], []
+            self.failure = error
+            stored, reached, waiting = self._written + self._dropped, [], []
             for ticket in self._placed:
                 if ticket.position > stored:
-                    remaining.append(ticket)
+                    waiting.append(ticket)
                 elif ticket.operation is Operation.FLUSH:
                     ticket.complete()
                 elif not ticket.done:
-                    remaining.append(ticket)
+                    if ticket.since is not None:
+                        ticket.since = self.last_progress(ticket)
+                    ticket.is_reached = True
                     reached.append(ticket)
-            self._placed = remaining
+            self._placed = reached + waiting
+            if error is not None:
+                self._offer_limit = 0
+                self._sink.status.errors.add()
+                self.complete([*waiting, *self._unplaced], error)
             return reached
 
     def complete(self, tickets: Iterable[Ticket], error: OSError | None = None) -> None:
@@ -344,21 +355,15 @@ class Core:
         with self._lock:
             for ticket in tickets:
                 if error is None or ticket.since is None:
+                    ticket.since = (
+                        ticket.since and monotonic()
+                    )  # progress, for those closing with it
                     ticket.complete(error)
                     self._blocked.discard(ticket)
-                elif self.seconds_until_timeout(ticket.since, error) <= 0:
+                elif self.seconds_until_timeout(self.last_progress(ticket), error) <= 0:
                     self.give_up(error)
             self._placed = [ticket for ticket in self._placed if not ticket.done]
             self._unplaced = deque(ticket for ticket in self._unplaced if not ticket.done)
-
-    def fail(self, error: OSError) -> None:
-        """End an attempt badly. The records stay; the calls that waited for them get the error."""
-        with self._lock:
-            self.failure, self._offer_limit = error, 0
-            self._sink.status.errors.add()
-            stored = self._written + self._dropped
-            waiting = [ticket for ticket in self._placed if ticket.position > stored]
-            self.complete([*waiting, *self._unplaced], error)
 
     def seal(self) -> bool:
         """Take no more records, unless one is still pending. Returns whether it did."""
@@ -373,11 +378,21 @@ class Core:
         with self._lock:
             self.state = State.CLOSED
 
-    def seconds_until_timeout(self, since: float, error: OSError | None = None) -> float:
+    def last_progress(self, ticket: Ticket) -> float:
+        """When a ticket of `close` or exit last came nearer to its end.
+
+        Records that came after it do not count, or a thread that keeps writing would hold it up.
+        """
+        status, since = self._sink.status, ticket.since or 0.0
+        if ticket.done:
+            return since
+        stored_at = 0.0 if ticket.is_reached else min(status.progress_at, monotonic())
+        return max(since, stored_at, status.delivered_at)
+
+    def seconds_until_timeout(self, last_progress: float, error: OSError | None = None) -> float:
         """How much longer closing waits, if storage makes no more progress."""
         patience = math.inf if error is None else self._sink.patience(error)
-        waited = max(monotonic() - max(since, self.progress_at), 0.0)
-        return min(self._config.close_timeout, patience) - waited
+        return min(self._config.close_timeout, patience) - (monotonic() - last_progress)
 
     def _take_inbox(self) -> list[Record]:
         records = self._inbox[:]
@@ -404,7 +419,11 @@ class Core:
                 if not self._has_room(record):
                     return
             if isinstance(record, DeferredRecord):
-                record.snapshot()
+                try:
+                    record.snapshot()
+                except Exception as error:  # no memory for the copy; the others must go on
+                    self.complete([ticket], as_os_error(error))
+                    continue
             with self._lock:
                 self._taken += 1  # first, so that `is_empty` does not miss it
                 try:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import abc
 import contextlib
 import os
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from time import monotonic
+from typing import Protocol
 
 from asynclog._io.durability import fsync_path, make_directories
 from asynclog._writer import side_files
@@ -17,26 +17,25 @@ from asynclog._writer.file import AppendFile, BrokenFileError
 from asynclog._writer.records import Chunk
 from asynclog._writer.sink import Sink, Status
 
+# Dropping a record is worth it if its stored part frees this much. Less means a full disk.
+_WORTH_FREEING_BYTES = 16 * 2**10
 # Checking that the file is still there takes at most one part in this many of the time. On a local
 # disk that allows a check for every write; on a network mount, where it is a round trip, fewer.
 _CHECK_SHARE = 5
 _CHECK_SECONDS = 1.0  # the longest gap between two checks, and the most credit that they save up
 
 
-class FileSeries(abc.ABC):
+class FileSeries(Protocol):
     """What a folder's files are called, and what each starts with."""
 
-    fixed_name = ""  # if there is only one file, which is made again when it is deleted
+    fixed_name: str  # if there is only one file, which is made again when it is deleted
 
-    @abc.abstractmethod
     def create(self, directory: Path, status: Status) -> AppendFile:
         """Make the next file."""
 
-    @abc.abstractmethod
     def delete_old_files(self, status: Status) -> list[Path]:
         """Called once the latest file has its preamble. Gives those that are gone."""
 
-    @abc.abstractmethod
     def preamble(self, *, is_first: bool) -> bytes:
         """The framed records that a file starts with."""
 
@@ -123,7 +122,8 @@ class FolderSink(Sink):
             self._release_with_warning(file)
 
     def discard(self, chunk: Chunk) -> bool:
-        if (file := self._file) is None or not file.is_regular:
+        file = self._file
+        if file is None or not file.is_regular or chunk.position < _WORTH_FREEING_BYTES:
             return False
         file.truncate(file.size - chunk.position)
         if not self._series.fixed_name:  # a live TensorBoard has read the part that is gone

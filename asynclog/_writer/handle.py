@@ -97,7 +97,7 @@ def _drain_for_exit(pipelines: Iterable[_Pipeline] = _live_pipelines) -> None:
             ticket = Ticket(Operation.CLOSE if pipeline.core.closed_because else Operation.EXIT)
             ticket.since = monotonic()
             pipeline.core.submit(ticket)
-            tickets.append((pipeline.core, pipeline.worker, ticket))
+            tickets.append((pipeline.core, ticket))
     block_until_drained(tickets)
     for pipeline in pipelines:
         if (error := pipeline.take_loss()) is not None:
@@ -178,6 +178,8 @@ class Handle:
 
     async def put(self, record: Record) -> None:
         core, waiter, failure = self._core, self._waiter, self._core.failure
+        if process.stage is process.Stage.LAST_HOOK_RAN and not self._pipeline.sink.needs_loop:
+            return self.put_blocking(record, wait=True)
         if (outcome := core.write_inline(record)) is Appended.WHOLLY:
             pass
         elif not self._waits_until_stored():
@@ -222,9 +224,9 @@ class Handle:
         opening = Ticket(Operation.OPEN)
         if make_file and not self.is_closed:
             self._core.submit(opening)
-        ticket, since = self._pipeline.begin_close(), monotonic()
+        ticket = self._pipeline.begin_close()
         while not ticket.done:
-            timeout = seconds_until_timeout(self._core, [self._core], since)
+            timeout = seconds_until_timeout(self._core, [(self._core, ticket)])
             await self._waiter.suspend(ticket, timeout)
         self._report_close()
         if self._core.loss is None:
@@ -288,7 +290,7 @@ class Handle:
     def close_blocking(*handles: Handle) -> None:
         """Close these together, under one time limit."""
         pipelines = [handle._pipeline for handle in handles]
-        block_until_drained([(each.core, each.worker, each.begin_close()) for each in pipelines])
+        block_until_drained([(each.core, each.begin_close()) for each in pipelines])
         errors = []
         for handle in handles:
             try:

@@ -50,6 +50,7 @@ class Status:
         self.errors = Tally()
         # When storage last took new bytes, on the monotonic clock. Repeated work does not count.
         self.progress_at = 0.0
+        self.delivered_at = 0.0  # when a file was last sent on from there
 
 
 class Sink(abc.ABC):

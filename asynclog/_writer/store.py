@@ -45,8 +45,6 @@ _LOOKAHEAD = 4
 _SLOW_ENCODING_SECONDS = 0.001
 # How long a large record that does not fit may hold up the others.
 _NO_ROOM_SECONDS = 5.0
-# Dropping a record is worth it if its stored part frees this much. Less means a full disk.
-_WORTH_FREEING_BYTES = 16 * 2**10
 _QUICK_POLL_SECONDS, _SLOW_POLL_SECONDS = (
     1e-4,
     0.01,
@@ -128,11 +126,11 @@ class Store:
                 self._worker.unbind()
             if self._chunk or self._backlog:
                 self._store_chunk()
-            due_at = self._run_timers()
+            due_at, failure = self._run_timers(), None
         except BaseException as error:  # a stream may raise anything, even `SystemExit`
-            core.fail(as_os_error(error))
-            return monotonic() + RETRY_SECONDS
-        if (tickets := core.reached_tickets()) and not self._serve(tickets):
+            due_at, failure = math.inf, as_os_error(error)
+        tickets = core.end_attempt(failure)
+        if (tickets and not self._serve(tickets)) or failure is not None:
             return monotonic() + RETRY_SECONDS
         if self._unready_since is not None:
             return min(self._next_poll(self._unready_since), due_at)
@@ -181,7 +179,6 @@ class Store:
         if not (
             error.errno in NO_ROOM
             and len(chunk.sizes) == 1
-            and chunk.position >= _WORTH_FREEING_BYTES
             and self._backlog
             and now - self._chunk_failed_at >= patience
             and self._sink.discard(chunk)
@@ -335,13 +332,13 @@ class Store:
             sink.check()
         elif operation is Operation.OPEN:
             sink.open()
+        elif operation is Operation.CLOSE and not core.seal():  # a write raced with `close`
+            return self._worker.call(self, RETRY_SECONDS if core.failure else 0.0)
         elif not (tickets := self._delivered(operation, tickets)):
             return
         elif operation is Operation.EXIT and process.stage is process.Stage.LAST_HOOK_RAN:
             self._finish_sink(sink.release)
         elif operation is Operation.CLOSE:
-            if not core.seal():  # a write raced with `close`
-                return self._worker.call(self)
             self._finish_sink(sink.close)
             core.finish_closing()
         core.complete(tickets)

@@ -27,10 +27,10 @@ class Ticket:
 
     # Defaults on the class make a ticket quick to create.
     record: Record | None = None  # a record that found no room, until it is accepted
-    since: float | None = None  # from when it outlasts failures; set for `EXIT` and `CLOSE`
+    since: float | None = None  # when the time limit of `EXIT` or `CLOSE` began
     position = 0  # how many records come before it
     delivery: Future[None] | None = None  # the part of its operation that goes on elsewhere
-    done = False
+    is_reached = is_withdrawn = done = False
     error: OSError | None = None
 
     def __init__(self, operation: Operation, record: Record | None = None) -> None:

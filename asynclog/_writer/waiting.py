@@ -79,7 +79,9 @@ class Waiter:
     def flush_within_bound(self) -> Ticket:
         """Submit a flush, and block for it if that is likely to be short."""
         ticket, missed = Ticket(Operation.FLUSH), self._missed
-        is_paused = missed is not None and not (missed.done and monotonic() > self._paused_until)
+        is_paused = missed is not None and not (
+            (missed.done or missed.is_withdrawn) and monotonic() > self._paused_until
+        )
         if is_paused or not self._may_block or self._core.pending_bytes() >= LARGE_BYTES:
             self._core.submit(ticket)
         elif self._submit_and_wait(ticket):
@@ -181,21 +183,20 @@ class Waiter:
                 self._core.remind_worker()
 
 
-def seconds_until_timeout(core: Core, everyone: Sequence[Core], since: float) -> float:
+def seconds_until_timeout(core: Core, tickets: Sequence[tuple[Core, Ticket]]) -> float:
     """How long to wait for `core` to close before asking again. At 0, it has been given up.
 
     Writers that close together share one limit: the progress of any of them counts for all.
     """
-    left = core.seconds_until_timeout(max(since, *(other.progress_at for other in everyone)))
+    left = core.seconds_until_timeout(max(each.last_progress(ticket) for each, ticket in tickets))
     if left <= 0 or sys.is_finalizing():
         core.give_up()
     return as_timeout(min(left, RETRY_SECONDS))
 
 
-def block_until_drained(tickets: Sequence[tuple[Core, Worker, Ticket]]) -> None:
+def block_until_drained(tickets: Sequence[tuple[Core, Ticket]]) -> None:
     """Block for the tickets of `close` or exit, for as long as storage makes progress."""
-    since, everyone = monotonic(), [core for core, _, _ in tickets]
-    for core, worker, ticket in tickets:
+    for core, ticket in tickets:
         while not (ticket.done or is_our_thread()):
-            if not (ticket.wait(seconds_until_timeout(core, everyone, since)) or worker.has_thread):
-                core.remind_worker()
+            if not ticket.wait(seconds_until_timeout(core, tickets)):
+                core.remind_worker()  # which is how it retries where it has no thread

@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from asynclog import AsynclogWarning, EventWriter, InvalidValueError, read_values
+from asynclog import AsynclogWarning, EventWriter, InvalidValueError, read_scalars, read_values
 from asynclog.proto import Event
 from tests.support.logs import events_of, files_of, steps_of
 from tests.support.tensorboard import LOADERS, TensorBoard
@@ -85,3 +85,14 @@ def test_hparams_that_change_on_a_resume_get_a_warning(tmp_path, is_url, recwarn
     assert not recwarn
     resume({"lr": 2, "net": "a"})
     assert "['lr'] changed" in str(recwarn.pop(AsynclogWarning).message)
+
+
+def test_max_files_keeps_the_marker_of_a_resume(tmp_path):
+    with EventWriter(tmp_path) as earlier:
+        for step in range(20):
+            earlier.write_scalar("stale", step, 1)
+    with EventWriter(tmp_path, purge_step=10, **BOUNDED) as writer:
+        for step in range(10, 500):
+            writer.write_scalar("x", step, 1)
+    assert read_scalars(tmp_path)["."]["stale"].steps.tolist() == list(range(10))
+    assert len(files_of(tmp_path)) == 1 + 1 + 3

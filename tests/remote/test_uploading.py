@@ -1,5 +1,7 @@
 import asyncio
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import fsspec
@@ -11,12 +13,14 @@ from asynclog import (
     EventWriter,
     InvalidValueError,
     WriteError,
+    WriterClosedError,
     read_events,
     read_scalars,
 )
+from asynclog._summaries.draft import Draft
 from asynclog.proto import SessionLog
 from tests.remote.store import segments, size_of, steps_in
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, until
 
 
 async def test_a_memory_url_reads_back(tmp_path):
@@ -157,3 +161,23 @@ async def test_a_missing_back_end_is_named_at_once(url, named, monkeypatch):
     monkeypatch.delitem(sys.modules["fsspec.registry"]._registry, "gs", raising=False)
     with pytest.raises(WriteError, match=named):
         await AsyncEventWriter(url).__aenter__()
+
+
+def test_a_write_that_races_with_close_is_uploaded_or_refused(store, spool, monkeypatch):
+    copying, closing, snapshot = threading.Event(), threading.Event(), Draft.snapshot
+    monkeypatch.setattr(
+        Draft, "snapshot", lambda d: copying.set() or (closing.wait() and snapshot(d))
+    )
+    writer = EventWriter(store.url)
+    writer.write_scalar("x", 0, 1)
+    with ThreadPoolExecutor(2) as pool:
+        late = pool.submit(writer.nowait.write_histogram, "h", 1, [1])
+        copying.wait()
+        store.gate.clear()
+        closed = pool.submit(writer.close)
+        until(lambda: store.in_flight)
+        closing.set()
+        is_refused = isinstance(late.exception(), WriterClosedError)
+        store.gate.set()
+        closed.result()
+    assert (steps_in(store.folder), segments(spool)) == ([0] if is_refused else [0, 1], [])

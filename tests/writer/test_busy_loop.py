@@ -5,6 +5,7 @@ import contextlib
 import os
 import statistics
 import sys
+import threading
 import time
 
 import numpy as np
@@ -123,3 +124,20 @@ async def test_an_open_writer_holds_one_descriptor(tmp_path):
         for step in range(30):
             await asyncio.gather(*(writer.write_scalar(tag, step, 1.0) for tag in "ab"))
         assert len(set(os.listdir("/dev/fd")) - before) == 1
+
+
+async def test_a_flush_that_timed_out_in_a_stall_leaves_later_writes_quick(
+    tmp_path, busy, monkeypatch
+):
+    write, entered, gate = os.write, threading.Event(), threading.Event()
+    async with AsyncEventWriter(tmp_path) as writer:
+        monkeypatch.setattr(
+            os, "write", lambda *args: entered.set() or (gate.wait() and write(*args))
+        )
+        writer.nowait.write_scalar("first", 0, 1.0)
+        entered.wait()
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(writer.flush(), 0.05)
+        gate.set()
+        turns = await turns_of(busy, lambda step: writer.write_scalar("x", step, 1.0))
+    assert statistics.quantiles(turns, n=4)[0] <= 1

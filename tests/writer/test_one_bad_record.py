@@ -181,3 +181,16 @@ def test_sub_runs_share_one_time_limit_and_each_reports_its_loss(tmp_path, monke
     monkeypatch.undo()
     stalled.set()
     assert sum("1 event was lost" in str(warning.message) for warning in caught) == 1000
+
+
+@pytest.mark.parametrize("steps", [(9, 5, 7), (5, 9, 7)], ids=["late", "then a late one"])
+def test_with_late_steps_a_large_event_that_does_not_fit_costs_only_itself(tmp_path, steps):
+    write = f"""
+for step, size in zip({steps}, (1, 50_000, 1)):
+    writer.write_tensor("big", step, rng.random(size))
+    writer.write_scalar("y", 0, 1.0)
+"""
+    source = SMALL_DISK.replace("close_timeout", 'out_of_order="insert", close_timeout')
+    output, _ = programs.run(tmp_path, source.format(write), tmp_path / "run")
+    assert (output, steps_of(tmp_path / "run", "x")) == ("105 1 0\n", list(range(100)))
+    assert set(steps_of(tmp_path / "run", "big")) == {steps[0], 7}

@@ -283,3 +283,35 @@ def test_buffered_records_wait_for_their_interval_or_a_flush(tmp_path):
         assert (slow.stats().pending, steps_of(tmp_path / "slow")) == (1, [])
         slow.flush()
         assert steps_of(tmp_path / "slow") == [0]
+
+
+@pytest.mark.parametrize("busy", ["down", "healthy"])
+def test_a_daemon_thread_that_keeps_writing_does_not_hold_up_exit(tmp_path, busy):
+    source = f"""
+        import itertools, threading, fsspec.implementations.local as local
+        def refuse(*args, **kwargs):
+            raise ConnectionError("the store is down")
+        local.LocalFileSystem.put_file = refuse
+        down = EventWriter(f"file://{{logdir}}/down", spool_dir=logdir, close_timeout=0.3)
+        healthy = EventWriter(logdir + "/healthy")
+        def log():
+            for step in itertools.count():
+                {busy}.write_scalar("x", step, 1.0)
+        down.write_scalar("first", 0, 1.0)
+        threading.Thread(target=log, daemon=True).start()
+    """
+    _, errors = programs.run(tmp_path, source, tmp_path)
+    assert "at exit" in errors and "the store is down" in errors
+
+
+def test_an_awaited_write_after_the_last_exit_hook_is_uploaded(tmp_path):
+    source = """
+        import atexit
+        writer = AsyncEventWriter(f"file://{logdir}/run", spool_dir=logdir + "/spool")
+        asyncio.run(writer.write_scalar("x", 0, 1.0))
+        atexit.unregister(sys.modules["asynclog._writer.handle"].last_exit_hook)
+        atexit.register(lambda: asyncio.run(writer.write_scalar("x", 1, 1.0)))
+        atexit.register(sys.modules["asynclog._writer.handle"].last_exit_hook)
+    """
+    programs.run(tmp_path, source, tmp_path)
+    assert steps_of(tmp_path / "run") == [0, 1]

@@ -219,3 +219,21 @@ async def test_a_stream_that_is_stuck_in_its_flush_has_stored_nothing():
         await writer.write_scalar("x", step, 1.0)
     with pytest.raises(WriteError, match="9 events were lost"):
         await writer.close()
+
+
+async def test_a_copy_that_fails_in_line_costs_only_its_own_call(stalled, monkeypatch):
+    def no_memory(_):
+        raise MemoryError
+
+    writer = await plugged(stalled, **SMALL_QUEUE)
+    calls = (
+        writer.write_scalar("x", 1, 1),
+        writer.write_tensor("t", 2, 1),
+        writer.write_scalar("x", 3, 1),
+    )
+    monkeypatch.setattr("asynclog._summaries.draft.Draft.snapshot", no_memory)
+    tasks = await started(*calls)
+    stalled.resume()
+    first, failed, last = await asyncio.gather(*tasks, return_exceptions=True)
+    assert (first, type(failed), last) == (None, QueueFullError, None)
+    assert await steps_after_close(writer, stalled) == [0, 1, 3]

@@ -1,9 +1,11 @@
 import asyncio
 import errno
 import os
+import queue
 import shutil
 import socket
 import struct
+import threading
 
 import numpy as np
 import pytest
@@ -293,3 +295,34 @@ def test_numpy_numbers_work_as_settings(tmp_path, synced):
     with EventWriter(tmp_path, auto_flush=False, **settings) as writer:
         writer.write_scalar("x", 0, 1.0)
         assert until(lambda: writer.path and writer.path.stat().st_ino in synced)
+
+
+@pytest.mark.parametrize("durable", [False, True])
+async def test_a_flush_ends_once_it_is_covered_although_later_events_fail(
+    tmp_path, monkeypatch, disk, durable
+):
+    write, entered, proceed = os.write, queue.SimpleQueue(), threading.Semaphore(0)
+
+    def gated(descriptor, data):
+        entered.put(None)
+        proceed.acquire()
+        return write(descriptor, data)
+
+    async with AsyncEventWriter(tmp_path) as writer:
+        await writer.write_scalar("x", 1, 1.0)
+        monkeypatch.setattr(os, "write", gated)
+        writer.nowait.write_scalar("x", 2, 1.0)
+        entered.get()
+        # The large event is written alone, so step 4 shares its write with step 5, which fails.
+        writer.nowait.write_tensor("large", 3, np.zeros(2**16, np.uint8))
+        writer.nowait.write_scalar("x", 4, 1.0)
+        flush = asyncio.create_task(writer.flush(durable=durable))
+        await asyncio.sleep(0)
+        proceed.release()
+        entered.get()
+        writer.nowait.write_scalar("x", 5, 1.0)
+        disk.fail(after=2**16 + 130)
+        proceed.release(10**6)
+        await flush
+        assert (steps_of(tmp_path), writer.stats().pending) == ([1, 2, 3, 4], 1)
+        disk.repair()

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
+from asynclog._formats import tfrecord_bulk
 from asynclog._formats.tfrecord import header
 from asynclog._formats.tfrecord_scan import FrameScanner
-from asynclog._reading import framing
 from tests.reading.logs import flipped, framed
 
 LOOKALIKE = b"x" + framed(b"inner", b"inner") + bytes(9)
@@ -23,7 +23,7 @@ def outcome(batches):
 def assert_same(data, size):
     chunks = [data[start : start + size] for start in range(0, len(data), size)]
     expected = outcome(FrameScanner(resync=True).scan(chunks))
-    assert outcome(framing.scan_log(iter(chunks), resync=True)) == expected
+    assert outcome(tfrecord_bulk.scan_log(iter(chunks), resync=True)) == expected
 
 
 def test_a_flipped_bit_or_a_cut_anywhere_gives_the_same():
@@ -46,7 +46,7 @@ def test_seeded_logs_give_the_same():
 
 def test_the_same_error_in_two_records_does_not_cancel_out():
     bad = flipped(framed(b"payload"), 14)
-    assert outcome(framing.scan_log(iter([bad + bad]), resync=True))[0] == []
+    assert outcome(tfrecord_bulk.scan_log(iter([bad + bad]), resync=True))[0] == []
 
 
 @pytest.mark.parametrize("size", [7, 1 << 20])
@@ -55,4 +55,6 @@ def test_good_records_of_any_length_stay_out_of_the_scanner(monkeypatch, size):
     payloads = [b"x" * length for length in ([*range(600), 70_000] if size > 7 else range(30))]
     data = framed(*payloads)
     chunks = (data[start : start + size] for start in range(0, len(data), size))
-    assert [each for _, each in outcome(framing.scan_log(chunks, resync=False))[0]] == payloads
+    assert [
+        each for _, each in outcome(tfrecord_bulk.scan_log(chunks, resync=False))[0]
+    ] == payloads
