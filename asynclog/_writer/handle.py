@@ -248,8 +248,10 @@ class Handle:
     def put_blocking(self, record: Record, *, wait: bool) -> None:
         core, failure = self._core, self._core.failure
         if process.stage is process.Stage.LAST_HOOK_RAN:  # nothing else will drain the queue
-            while not core.accept(record):
+            if not core.accept(record):
                 _drain_for_exit([self._pipeline])  # it makes room, or gives up
+                if not core.accept(record):
+                    self._refuse(record, core.failure)
             return _drain_for_exit([self._pipeline])
         outcome = core.write_inline(record) if wait else Appended.NOT
         operation = Operation.FLUSH if wait and self._waits_until_stored() else Operation.ADMIT

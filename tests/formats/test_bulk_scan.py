@@ -51,7 +51,7 @@ def test_the_same_error_in_two_records_does_not_cancel_out():
 
 @pytest.mark.parametrize("size", [7, 1 << 20])
 def test_good_records_of_any_length_stay_out_of_the_scanner(monkeypatch, size):
-    monkeypatch.setattr(framing, "FrameScanner", None)
+    monkeypatch.setattr(tfrecord_bulk, "FrameScanner", None)
     payloads = [b"x" * length for length in ([*range(600), 70_000] if size > 7 else range(30))]
     data = framed(*payloads)
     chunks = (data[start : start + size] for start in range(0, len(data), size))
