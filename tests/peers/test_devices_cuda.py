@@ -15,6 +15,11 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 RANDOM = torch.rand(2, 3, 16, 12, generator=torch.Generator().manual_seed(0))
 
 
+@pytest.fixture(autouse=True)
+def turned_on(monkeypatch):
+    monkeypatch.setenv("ASYNCLOG_ASYNC_CUDA", "1")
+
+
 def keep_busy(seconds=1.0):
     """Queue a kernel that spins on the current stream. The event tells when it has ended."""
     torch.cuda._sleep(int(seconds * 2e9))

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import os
 import sys
 import threading
 from collections.abc import Sequence
@@ -18,6 +19,9 @@ from typing import Any
 import numpy as np
 
 from asynclog._util.forks import reset_after_fork
+
+# Off by default, since the tests of this path have not been run on a GPU.
+CUDA_SETTING = "ASYNCLOG_ASYNC_CUDA"
 
 _SMALL_BYTES = 16 * 2**10  # reading a ready array of this size is quicker than starting a copy
 _NUMPY_DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
@@ -36,7 +40,7 @@ def would_wait(value: Any) -> bool:
             with contextlib.suppress(Exception):  # a failed computation is the worker's to report
                 np.asarray(value)
                 return False
-    elif not (_is_cuda_tensor(value) and str(value.layout) == "torch.strided"):
+    elif not (_is_cuda_tensor(value) and os.environ.get(CUDA_SETTING) == "1"):
         return False
     return _numpy_dtype(value.dtype) is not None
 
@@ -117,7 +121,8 @@ def _is_cuda_tensor(value: Any) -> bool:
     if not (hasattr(value, "is_quantized") and getattr(value, "is_cuda", False)):
         return False
     is_whole = all(placement.is_replicate() for placement in getattr(value, "placements", ()))
-    return is_whole and not (value.is_quantized or value.is_nested)
+    is_dense = str(value.layout) == "torch.strided" and not (value.is_quantized or value.is_nested)
+    return is_whole and is_dense
 
 
 def _local_part(value: Any) -> Any:
