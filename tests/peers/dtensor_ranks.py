@@ -1,6 +1,7 @@
 """Two ranks hold DTensors, and only the first logs them, so a collective would never finish."""
 
 import datetime
+import os
 import sys
 
 import pytest
@@ -33,3 +34,6 @@ if rank == 0:
         summaries.add_scalar("compatible", norm, 0)
 distributed.barrier()
 distributed.destroy_process_group()
+
+# gloo's threads can abort a process while Python shuts down. Every writer is closed by now.
+os._exit(0)

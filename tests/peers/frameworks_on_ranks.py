@@ -1,5 +1,7 @@
 """Run by torchrun: two training steps with each framework that knows of ranks."""
 
+import os
+
 import accelerate
 import lightning
 import torch
@@ -45,3 +47,6 @@ for step in range(2):
     optimizer.step()
     accelerator.log({"ranks": accelerator.reduce(torch.ones(()), "sum").item()}, step=step)
 accelerator.end_training()
+
+# gloo's threads can abort a process while Python shuts down. Every writer is closed by now.
+os._exit(0)
