@@ -20,9 +20,7 @@ from asynclog._events.meta import as_step
 from asynclog._metrics import merge_notes
 from asynclog._metrics.metrics import Metrics, Timer
 from asynclog._metrics.series import Counter, Gauge, Observations, Series, is_percentile
-from asynclog._metrics.sketch import EDGE_QUANTILES
 from asynclog._summaries.draft import show
-from asynclog._summaries.histogram import BUCKET_BYTES
 from asynclog._util.checks import positive_seconds
 from asynclog._util.forks import reset_after_fork
 from asynclog._util.pending_warnings import PendingWarnings
@@ -30,9 +28,9 @@ from asynclog._util.typing import Self
 from asynclog.errors import AsynclogWarning, InvalidValueError
 from asynclog.proto import Event, Summary
 
-_EQUAL_BUCKETS = 30  # as many as TensorBoard draws
-# For a tag's histogram and merge note together. Only a very wide distribution has a note so long
-# that the histogram must give up buckets, and those hold next to nothing.
+# A histogram gets the most of these that fit into `_MAX_BYTES` with its merge note, which keeps a
+# log no larger than those of release 1.0. TensorBoard draws 30.
+_EQUAL_BUCKETS = 60, 45, 30, 15, 1
 _MAX_BYTES = 1100
 # Tags that share an event share its overhead, but the loop is held while the writer checks it.
 _TAGS_PER_EVENT = 20
@@ -261,10 +259,9 @@ class Aggregator:
         for suffix, number in scalars.items():
             summary.value.add(tag=tag + suffix, simple_value=number)
         if isinstance(series, Observations) and self._metrics._histograms and series.fold().size:
-            histogram = series.fold().histogram(_EQUAL_BUCKETS)
-            if (excess := histogram.ByteSize() + len(note) - _MAX_BYTES) > 0:
-                room = len(histogram.bucket) - excess // BUCKET_BYTES - len(EDGE_QUANTILES)
-                histogram = series.fold().histogram(max(room - 1, 1))
+            for histogram in map(series.fold().histogram, _EQUAL_BUCKETS):
+                if histogram.ByteSize() + len(note) <= _MAX_BYTES:
+                    break
             summary.value.add(tag=tag, histo=histogram)
         if summary.value:
             merge_notes.attach(summary.value[0], note)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from asynclog._formats.tfrecord_scan import Damage
+from asynclog._formats.tfrecord_scan import Damage, Frames
 from asynclog._io.storage import Storage, StoredFile, event_files, open_storage
 from asynclog._io.urls import Location, StorageOptions
 from asynclog._reading.decoding import RunDecoder, decode_each, parse_event
@@ -149,11 +149,14 @@ def reporting_damage(items: Iterable[_Item | Damage], policy: DamagePolicy) -> I
             yield item
 
 
+def events_in(frames: Frames, policy: DamagePolicy) -> Iterator[Event]:
+    return reporting_damage(decode_each(frames, lambda payload: [parse_event(payload)]), policy)
+
+
 def _stream_events(
     storage: Storage, files: Iterable[StoredFile], on_damage: OnDamage
 ) -> Iterator[Event]:
     for file in files:
         policy = DamagePolicy(file.name, on_damage)
         for frames in read_frames(storage, file, policy):
-            events = decode_each(frames, lambda payload: [parse_event(payload)])
-            yield from reporting_damage(events, policy)
+            yield from events_in(frames, policy)

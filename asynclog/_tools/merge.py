@@ -27,8 +27,9 @@ from asynclog._io.urls import Location, StorageOptions
 from asynclog._metrics.merge_notes import Origin, note_of, note_origin
 from asynclog._reading.scanning import DamagePolicy, read_frames
 from asynclog._reading.selection import Names, Selection
+from asynclog._reading.streams import events_in
 from asynclog._tools.detection import log_files
-from asynclog._tools.merge_sources import Report, Sources, events_in
+from asynclog._tools.merge_sources import Report, Sources
 from asynclog._tools.merge_step import StepMerger
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog._util.warn import warn
@@ -132,6 +133,7 @@ class _Merge:
         self._reports: defaultdict[int, list[Report]] = defaultdict(list)
         self._changed: set[int] = set()  # steps with a report that is not in the merged run
         self._first_length: int | None = None
+        self._newest: dict[str, Report] = {}  # by run, the latest that can replace others
         # The fingerprints in each step of the merged run. Those of settled steps are kept only
         # until the workers' files have been read once.
         self._merged: dict[int, bytes] = {}
@@ -169,8 +171,9 @@ class _Merge:
 
     def _accept(self, report: Report) -> None:
         self._check_alike(report)
-        step = report.step
-        is_new = report.fingerprint() not in self._merged.get(step, b"")
+        if not report.interval.has_clock_step:
+            report = self._apply_resume(report)
+        step, is_new = report.step, self._is_new(report)
         if step > self._settled_until:
             self._reports[step].append(report)
             if is_new:
@@ -181,6 +184,26 @@ class _Merge:
                 f"some steps, such as {step}, gained values over {_RECENT_STEPS} steps late, which "
                 "are left out; to have them, merge again into an empty folder",
             )
+
+    def _is_new(self, report: Report) -> bool:
+        return report.fingerprints()[-1] not in self._merged.get(report.step, b"")
+
+    def _apply_resume(self, report: Report) -> Report:
+        """With `step=` a run can go back, and as in TensorBoard that replaces its later steps."""
+        run = report.file.run
+        newest = self._newest.get(run, report)
+        if report.file.basename < newest.file.basename:  # files are read side by side, by step
+            return report._replace(is_replaced=report.step > newest.replaces_after)
+        if report.replaces_after < math.inf:
+            self._newest[run] = report
+        for step in [step for step in self._reports if step > report.replaces_after]:
+            self._reports[step] = [
+                each._replace(is_replaced=True) if each.file.run == run else each
+                for each in self._reports[step]
+            ]
+            if any(map(self._is_new, self._reports[step])):
+                self._changed.add(step)
+        return report
 
     def _check_alike(self, report: Report) -> None:
         length, _, has_clock_step = report.interval
@@ -225,14 +248,14 @@ class _Merge:
     def _merge(self, step: int, earlier: _Written | None) -> _Written:
         self._changed.remove(step)
         reports = self._reports[step]
-        each = [report.fingerprint() for report in reports]
-        if earlier and 4 * sum(one in earlier.fingerprints for one in each) < len(
+        marks = [mark for report in reports for mark in report.fingerprints()]
+        if earlier and 4 * sum(m in earlier.fingerprints for m in marks) < len(
             earlier.fingerprints
         ):
             problem = f"step {step} is left as it is, though it has new values"
             self._warnings.add("deleted", f"{problem}: a run that it was made of is gone")
             return earlier
-        event, fingerprints = self._merger.merge(step, reports), b"".join(each)
+        event, fingerprints = self._merger.merge(step, reports), b"".join(marks)
         note_origin(event, Origin(self._sources.inferred_length, fingerprints))
         return _Written(event, fingerprints)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 import statistics
 from collections import deque
 from collections.abc import Iterator
@@ -11,15 +12,15 @@ from typing import NamedTuple
 
 from crc32c import crc32c
 
-from asynclog._formats.tfrecord_scan import Frames, FrameScanner
+from asynclog._formats.tfrecord_scan import FrameScanner
+from asynclog._formats.wire import INSERTING_WRITER
 from asynclog._io.sources import CHUNK_BYTES
 from asynclog._io.storage import RemoteStorage, Storage, StoredFile
 from asynclog._metrics.merge_notes import Interval, Origin, note_of
-from asynclog._reading.decoding import decode_each, parse_event
 from asynclog._reading.scanning import DamagePolicy, Inflater, read_frames, require_log
-from asynclog._reading.streams import reporting_damage
+from asynclog._reading.streams import events_in
 from asynclog._util.pending_warnings import PendingWarnings
-from asynclog.proto import Event
+from asynclog.proto import Event, SessionLog
 
 # Each file has its next events in memory until their turn, and there may be thousands of files.
 _FIRST_READ_BYTES = 2**14
@@ -34,12 +35,18 @@ class Report(NamedTuple):
     event: Event
     interval: Interval
     has_notes: bool  # release 1.0 wrote none
+    replaces_after: float  # its run's earlier reports of higher steps than this no longer stand
+    is_replaced: bool = False
 
-    def fingerprint(self) -> bytes:
-        """Four bytes that tell it from the other reports of its step, wherever the log is moved."""
+    def fingerprints(self) -> list[bytes]:
+        """Four bytes that tell it from the other reports of its step, wherever the log is moved.
+
+        It gains a second such mark when it is replaced, so that its step is merged again.
+        """
         event = self.event
         identity = self.file.basename, event.step, event.wall_time, event.summary.value[0].tag
-        return crc32c(ascii(identity).encode()).to_bytes(4, "little")
+        texts = [ascii(identity)] + [f"{identity!a} replaced"] * self.is_replaced
+        return [crc32c(text.encode()).to_bytes(4, "little") for text in texts]
 
 
 class _Cursor:
@@ -54,6 +61,8 @@ class _Cursor:
         self.scanner = FrameScanner(resync=True)
         self.is_merged = False  # the result of a merge, which must not be counted again
         self.last_steps = 0, 0  # the two latest of events without notes
+        self.has_inserts = False  # then a step that goes back replaces nothing
+        self.purges_after = math.inf  # by a marker since the last report
 
 
 class Sources:
@@ -115,14 +124,18 @@ class Sources:
         note = note_of(event)
         if isinstance(note, Origin):
             cursor.is_merged = True
+        elif event.session_log.status == SessionLog.START:
+            cursor.purges_after = min(cursor.purges_after, event.step - 1)
         elif not event.summary.value:
-            return
+            cursor.has_inserts |= event.source_metadata.writer == INSERTING_WRITER
         elif note or _has_clock_step(event):
             interval = note or self._inferred_interval(cursor, event.step)
             # A worker that stops between two multiples belongs to the interval that it cut short.
             multiples = -(-round(event.wall_time * 1000) // interval.length)
             step = multiples * interval.length if interval.has_clock_step else event.step
-            cursor.reports.append(Report(step, cursor.file, event, interval, bool(note)))
+            after = min(cursor.purges_after, math.inf if cursor.has_inserts else step)
+            cursor.purges_after = math.inf
+            cursor.reports.append(Report(step, cursor.file, event, interval, bool(note), after))
         else:
             example = f"{event.summary.value[0].tag!r} in {cursor.file.name}"
             problem = f"values that no Aggregator wrote are not merged, such as {example}"
@@ -138,20 +151,12 @@ class Sources:
         """The usual gap between the steps at the files' starts, to two digits."""
         gaps = []
         for file in (cursor.file for cursor in self._cursors.values()):
-            batches = read_frames(self._storage, file, DamagePolicy(file.name, "skip"))
-            items = (item for frames in islice(batches, 1) for item in decode_each(frames, _parse))
-            events = (item for item in items if isinstance(item, Event) and not note_of(item))
-            steps = sorted({event.step for event in events if _has_clock_step(event)})
+            policy = DamagePolicy(file.name, "ignore")  # the file's cursor reports it
+            start = islice(read_frames(self._storage, file, policy), 1)
+            events = (event for frames in start for event in events_in(frames, policy))
+            steps = sorted({e.step for e in events if _has_clock_step(e) and not note_of(e)})
             gaps += [b - a for a, b in pairwise(steps[:-1])]  # the last may be cut short
         return round(float(f"{statistics.median(gaps):.2g}")) if gaps else _DEFAULT_INTERVAL_MS
-
-
-def events_in(frames: Frames, policy: DamagePolicy) -> Iterator[Event]:
-    return reporting_damage(decode_each(frames, _parse), policy)
-
-
-def _parse(payload: bytes) -> list[Event]:
-    return [parse_event(payload)]
 
 
 def _has_clock_step(event: Event) -> bool:

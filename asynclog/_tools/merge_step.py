@@ -134,7 +134,7 @@ def _without_replaced(reports: Sequence[Report]) -> list[Report]:
     latest: dict[str, float] = {}
     for report in reports:
         latest[report.file.run] = max(report.event.wall_time, latest.get(report.file.run, 0))
-    return [report for report in reports if report.event.wall_time == latest[report.file.run]]
+    return [r for r in reports if r.event.wall_time == latest[r.file.run] and not r.is_replaced]
 
 
 def _noted_parts(report: Report) -> Iterator[_Part]:

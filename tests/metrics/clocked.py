@@ -15,7 +15,7 @@ def step_at(seconds):
 
 
 @contextlib.asynccontextmanager
-async def worker(run, start=0, **settings):
+async def worker(run, start=0, writing=None, **settings):
     """`metrics.run_until(seconds)` moves the clock, and ends the intervals on the way."""
     now = EPOCH + start
     clock = SimpleNamespace(time=lambda: now, perf_counter=lambda: now)
@@ -34,6 +34,7 @@ async def worker(run, start=0, **settings):
         mock.patch.object(Aggregator, "_run", mock.AsyncMock()),
         mock.patch.object(Aggregator, "_last_clock_step", 0),
     ):
-        async with AsyncEventWriter(run) as writer, Aggregator(writer, **settings) as metrics:
+        writer = AsyncEventWriter(run, **writing or {})
+        async with writer, Aggregator(writer, **settings) as metrics:
             metrics.run_until = run_until
             yield metrics

@@ -205,6 +205,40 @@ async def test_runs_with_steps_of_their_own_are_merged_by_step(tmp_path):
         merge_runs(tmp_path, tmp_path / "mixed")
 
 
+@pytest.mark.filterwarnings("ignore:.*(step|no Aggregator wrote):asynclog.AsynclogWarning")
+@pytest.mark.parametrize("merges_meanwhile", [False, True])
+@pytest.mark.parametrize(
+    ("lives", "standing"),
+    [
+        ([([1, 3, 5, 7], {}), ([2, 4], {})], [1, 2, 4]),
+        ([([1, 3, 5, 7], {}), ([3], {}), ([2, 7], {})], [1, 2, 7]),
+        ([([1, 5, 7, 2, 4], {})], [1, 2, 4]),
+        ([([1, 3, 5, 7], {}), ([6], {"purge_step": 3})], [1, 6]),
+        ([([1, 5], {}), ([7, 2], {"out_of_order": "insert"})], [1, 2, 5, 7]),
+    ],
+)
+async def test_steps_that_a_resume_replaced_are_not_merged(
+    tmp_path, lives, standing, merges_meanwhile
+):
+    await serve(tmp_path / "steady", 0, 70, per_second=1, step=itertools.count(1).__next__)
+    for index, (steps, writing) in enumerate(lives):
+        span = index * 100, index * 100 + 10 * len(steps)
+        await serve(tmp_path / "resumed", *span, step=iter(steps).__next__, writing=writing)
+        if merges_meanwhile:
+            merge_runs(tmp_path, tmp_path / "all")
+    merge_runs(tmp_path, tmp_path / "all")
+    assert merge_runs(tmp_path, tmp_path / "all") == 0
+    expected = [10 + 1000 * (step in standing) for step in range(1, 8)]
+    assert charts(tmp_path / "all")["hits/count"] == expected
+
+
+async def test_a_histogram_has_60_equal_buckets_where_they_fit(tmp_path):
+    async with worker(tmp_path) as metrics:
+        metrics.observe("seconds", values := np.random.default_rng(0).lognormal(size=1000))
+    (logged,) = read_values(tmp_path, kinds="histogram")
+    assert set(np.linspace(values.min(), values.max(), 61)[1:10]) <= set(logged.value.right)
+
+
 async def test_what_cannot_be_merged_is_named(tmp_path):
     await serve(tmp_path / "a", 0, 5)
     await serve(tmp_path / "slow", 0, 5, interval=60)
