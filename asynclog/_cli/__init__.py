@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import io
 import os
+import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from asynclog._cli.arguments import build_parser
 from asynclog._tools.terminal import print_message
@@ -31,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     options = None
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _unwinding_on_signals():
             warnings.simplefilter("default", AsynclogWarning)  # each text once, not at each poll
             warnings.showwarning = _show_warning
             options = build_parser().parse_args(argv)
@@ -53,6 +55,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         except OSError:
             _discard_output()
         return _WRONG_CALL if isinstance(error, _WRONG_CALL_ERRORS) else _FAILED
+
+
+@contextlib.contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """By default `kill` or a closed terminal ends Python on the spot, which would leave drafts."""
+    with contextlib.ExitStack() as restore:
+        with contextlib.suppress(ValueError):  # this is not the main thread
+            for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+                if signal.getsignal(number) == signal.SIG_DFL:  # `nohup` has to keep working
+                    signal.signal(number, lambda number, _: sys.exit(128 + number))
+                    restore.callback(signal.signal, number, signal.SIG_DFL)
+        yield
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

@@ -35,11 +35,14 @@ def run(options: Namespace) -> int:
         return 0
     hparams = sorted({name for row in rows for name in row.hparams})
     metrics = list(dict.fromkeys(name for row in rows for name in row.metrics))
-    taken = {"run", "last_step", *metrics}
-    table: list[list[Cell]] = [
-        ["run", *(f"hparam:{name}" if name in taken else name for name in hparams), "last_step"]
-    ]
-    table[0] += metrics
+    titles = ["run", "last_step"]
+    for prefix, names in (("tag:", metrics), ("hparam:", hparams)):
+        for name in names:
+            while name in titles:
+                name = prefix + name
+            titles.append(name)
+    split = 2 + len(metrics)
+    table: list[list[Cell]] = [["run", *titles[split:], *titles[1:split]]]
     for row in rows:
         values = map(row.metrics.get, metrics)
         table.append([row.run, *map(row.hparams.get, hparams), row.last_step, *values])

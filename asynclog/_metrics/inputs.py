@@ -82,7 +82,8 @@ def as_row(tag: str, row: Any, keep: object) -> Row:
     names = range(len(row)) if isinstance(row, list) else [as_text(tag, name) for name in row]
     cells = [as_text(tag, cell) for cell in (row if isinstance(row, list) else row.values())]
     # Refused here, since a table that is too long would make every later write fail.
-    if (length := sum(map(len, cells))) > (limit := MAX_CHARACTERS // int(keep)):
+    length = sum(len(text) for text in (*names, *cells) if isinstance(text, str))
+    if length > (limit := MAX_CHARACTERS // int(keep)):
         problem = f"a row of {length:,} characters is over the limit of {limit:,} for keep={keep}"
         raise invalid(tag, problem)
     return dict(zip(names, cells, strict=True))

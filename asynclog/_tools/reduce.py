@@ -86,13 +86,14 @@ def reduce_runs(
         new_folder(target) as draft,
         terminal.progress("reducing", total, enabled=progress) as advance,
     ):
-        surveyed = {
-            run: stats
-            for run, stats in survey_runs(storage, files, on_damage, advance).items()
-            if any(tag in selection.tags for tag in stats.curves)
-        }
+        surveyed = survey_runs(storage, files, on_damage, advance)
+        empty = [r for r, s in surveyed.items() if not any(t in selection.tags for t in s.curves)]
+        for run in empty:
+            del surveyed[run]
         if not surveyed:
             raise InvalidValueError(f"{storage.name} has no {'such ' * bool(tags)}scalars")
+        if empty:
+            warn(f"left out, with no {'such ' * bool(tags)}scalars: {some_of(empty, 'run')}")
         groups = {}
         for folder, setting, members in _groups(surveyed, names):
             groups[folder] = list(members)

@@ -71,6 +71,24 @@ def test_tail_shows_the_latest_values_and_then_new_ones(tmp_path):
         assert (*process.communicate(), process.returncode) == ("", "", 130)
 
 
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("command", ["copy", "reduce"])
+def test_a_command_that_is_told_to_stop_leaves_no_draft(tmp_path, command, number):
+    source = f"""
+        import signal
+        from asynclog._cli import main
+        from asynclog._events.naming import Naming
+
+        signal.signal({number:d}, signal.SIG_DFL)
+        Naming.next_name = lambda *_: signal.raise_signal({number:d})
+        sys.exit(main([{command!r}, logdir, {str(tmp_path / "out")!r}]))
+    """
+    for run in "ab":
+        write(tmp_path / "runs" / run, scalar("loss", 1, 1))
+    _, errors = programs.run(tmp_path, source, tmp_path / "runs", status=128 + number)
+    assert (errors, (tmp_path / "out").exists()) == ("", False)
+
+
 def test_tail_ends_quietly_when_ctrl_c_comes_just_as_a_read_returns(tmp_path):
     source = """
         import concurrent.futures, signal

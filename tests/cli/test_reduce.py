@@ -74,3 +74,10 @@ def test_a_wrong_call_leaves_nothing(cli, tmp_path, arguments, message):
     write(tmp_path / "logs/a", hparams(seed=1), scalar("x", 0, 0))
     assert message in cli("reduce", "logs", "new/out", *arguments.split(), status=2).err
     assert not (tmp_path / "new").exists()
+
+
+def test_a_run_without_scalars_is_named(cli, tmp_path):
+    for seed in "ab":
+        write(tmp_path / "logs" / seed, scalar("x", 0, 1))
+    write(tmp_path / "logs/crashed", hparams(seed=3))
+    assert "left out, with no scalars: 'crashed'" in cli("reduce", "logs", "out").err

@@ -126,3 +126,16 @@ def test_no_command_reads_a_run_that_is_not_selected(cli, tmp_path, sweep, comma
     shown = cli(name, "logs", *rest, "--runs", "a", "b")
     assert "damaged" not in shown.out + shown.err
     assert not (tmp_path / "out/damaged").exists()
+
+
+def test_no_two_columns_have_one_name(cli, tmp_path):
+    for run in (1, 2):
+        scalars = (scalar(tag, 5, 0.5) for tag in ("run", "last_step", "hparam:run"))
+        write(tmp_path / f"logs/r{run}", hparams(run=run), *scalars)
+    first, _ = csv.DictReader(io.StringIO(cli("runs", "logs", "--format", "csv").out))
+    assert first == {
+        "run": "r1",
+        "hparam:hparam:run": "1",
+        "last_step": "5",
+        **dict.fromkeys(["hparam:run", "tag:last_step", "tag:run"], "0.5"),
+    }

@@ -357,3 +357,19 @@ async def test_the_workers_runs_merge_into_one(tmp_path):
     merge_runs(tmp_path / "workers", tmp_path / "total")
     assert list(read_scalars(tmp_path / "total")) == ["."]
     assert totals(tmp_path / "total") == {"seconds": 43, "2xx": 43}
+
+
+async def test_max_files_bounds_a_workers_run(tmp_path):
+    app = AsynclogMiddleware(ok, tmp_path, interval=0.01, max_file_bytes=1000, max_files=2)
+    seen = set()
+
+    def has_rotated_often():
+        seen.update(tmp_path.glob("*/*tfevents*"))
+        return len(seen) > 4
+
+    async with serving(app):
+        await request(app)
+        await eventually(has_rotated_often)
+        await request(app, method="PUT")
+    assert len(list(tmp_path.glob("*/*tfevents*"))) == 2
+    assert routes(tmp_path) == {"PUT unmatched"}

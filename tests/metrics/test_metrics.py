@@ -163,6 +163,7 @@ def test_values_that_are_not_finite_are_left_out_with_one_warning(value, weight)
         (lambda m: m.sample("y", {}), "1 to 1,000 cells"),
         (lambda m: m.sample("y", ["a"], keep=0), "keep is 0"),
         (lambda m: m.sample("y", ["a" * 70_000], keep=1000), "over the limit"),
+        (lambda m: m.sample("y", {"a" * 70_000: 1}, keep=1000), "over the limit"),
         (lambda m: m.merge({"x": 1}), "merge takes another Metrics"),
         (lambda m: m.merge(m), "not the same one"),
         (lambda m: Metrics("mean"), "use a list"),
