@@ -90,6 +90,14 @@ def test_an_array_gives_the_table_that_its_cells_give(dtype):
     assert encoded(text.table_draft("a", dict(enumerate(array.T)), None)) == expected
 
 
+def test_a_record_of_a_structured_array_is_one_cell_with_its_own_digits(log):
+    records = np.array([(1, 0.1), (2, 3)], "i4,f4")
+    log.writer.write_table("a", 0, {"x": records})
+    log.writer.write_embedding("b", 0, np.eye(2), labels=records, columns=["x"])
+    assert log.values()["a"] == [["x"], ["(1, 0.1)"], [str(records[1])]]
+    assert (log.directory / "00000/b/metadata.tsv").read_text().startswith("(1, 0.1)\n")
+
+
 def test_changing_a_table_after_the_call_changes_nothing(queued, tmp_path):
     array, numbers, inner = np.eye(2), [1, 2], [3]
     queued.write_table("array", 0, array)
@@ -149,9 +157,24 @@ def test_a_jpeg_in_draft_mode_keeps_its_smaller_size(written):
     np.testing.assert_array_equal(shown, picture)
 
 
-@pytest.mark.parametrize("format", ["PNG", "JPEG", "GIF"])
+@pytest.mark.parametrize("format", ["PNG", "JPEG", "GIF", "TIFF"])
 def test_a_cut_file_is_refused_at_the_call(refused, format):
     refused("image", Image.open(io.BytesIO(file_of(PHOTO, format)[:3000])), "truncated")
+
+
+def test_a_cut_file_is_refused_even_if_it_holds_the_bytes_of_an_ending(refused):
+    file = io.BytesIO()
+    Image.fromarray(PHOTO).save(file, "JPEG", comment=b"\xff\xd9")  # as a thumbnail ends
+    refused("image", Image.open(io.BytesIO(file.getvalue()[:1000])), "truncated")
+
+
+def test_a_decoded_image_needs_its_file_no_more(written):
+    with io.BytesIO() as file:
+        Image.fromarray(PHOTO).save(file, "TIFF", compression="tiff_lzw")
+        picture = Image.open(file)
+        picture.load()
+    shown = pixels_of(written("image", picture).image.encoded_image_string)
+    np.testing.assert_array_equal(shown, PHOTO)
 
 
 def test_a_damaged_file_costs_only_its_own_event(log):

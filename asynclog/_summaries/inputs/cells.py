@@ -160,10 +160,10 @@ def as_column(tag: str, cells: Any, what: str) -> Any:
 
 
 def _is_array(value: Any, ndim: int) -> bool:
-    """Whether its cells print as those of `as_array` do, unlike a masked array's or bfloat16."""
+    """Whether converting it whole keeps its cells' text. Masks, bfloat16 and records would not."""
     if isinstance(value, np.ndarray):
         is_plain = type(value) in (np.ndarray, np.memmap) and value.dtype.type.__module__ == "numpy"
-        return is_plain and value.ndim == ndim
+        return is_plain and value.dtype.kind != "V" and value.ndim == ndim
     is_tensor = is_torch_tensor(value) or hasattr(value, "__dlpack__")
     return is_tensor and len(getattr(value, "shape", ())) == ndim
 
