@@ -67,8 +67,8 @@ def keys(value: Any, name: str) -> list[Any]:
 
 def pictures(
     tag: str, images: Any, dataformats: Any, keyword: str = "dataformats="
-) -> tuple[Array, pixels.ValueRange]:
-    """A batch of shape (count, height, width, channels), and the range of its values."""
+) -> pixels.Pixels:
+    """A batch of shape (count, height, width, channels)."""
     if pixels.is_picture_object(images):
         images = [images]
     # tensorboardX takes a list of images with the format of one.
@@ -76,17 +76,8 @@ def pictures(
         isinstance(item, list | tuple) for item in images
     )
     if is_list or "N" in str(dataformats).upper():
-        batch = batches.as_batch(tag, images, dataformats, "N", keyword=keyword)
-    else:
-        batch = pixels.arrange(tag, as_real_array(tag, images), dataformats, "HWC", keyword)[None]
-    return batch, value_range(batch)
-
-
-def value_range(array: Array) -> pixels.ValueRange:
-    """PyTorch shows wide integers that are all 0 or 1 in black and white, which suits a mask."""
-    is_wide_integer = array.dtype.kind in "iu" and array.dtype != np.uint8
-    is_mask = is_wide_integer and array.size and array.min() >= 0 and array.max() <= 1
-    return (0, 1) if is_mask else pixels.usual_range(array.dtype)
+        return batches.as_batch(tag, images, dataformats, "N", keyword=keyword)
+    return pixels.arrange(tag, as_real_array(tag, images), dataformats, "HWC", keyword)[None]
 
 
 def samples(tag: str, sound: Any) -> Array:

@@ -398,8 +398,8 @@ class SummaryWriter:
             scale, dataformats = 1, scale
 
         def make_draft(tag: str) -> Draft:
-            batch, value_range = arguments.pictures(tag, img_tensor, dataformats)
-            return montage.boxes_draft(tag, batch, value_range, box_tensor, labels, scale)
+            batch = arguments.pictures(tag, img_tensor, dataformats)
+            return montage.boxes_draft(tag, batch, box_tensor, labels, scale)
 
         self.file_writer.write_draft("image", tag, global_step, walltime, make_draft)
 
@@ -451,7 +451,7 @@ class SummaryWriter:
         def make_draft(tag: str, clips: Any, fps: Any) -> Draft:
             clips = as_real_array(tag, clips)
             clips = pixels.arrange(tag, clips, dataformats, "NTHWC", "dataformats=")
-            return video.grid_draft(tag, clips, fps, arguments.value_range(clips))
+            return video.grid_draft(tag, clips, fps, pixels.RangeRule.MASK_OR_USUAL)
 
         self.file_writer.write_array(
             "video", tag, global_step, walltime, make_draft, vid_tensor, fps
@@ -495,7 +495,7 @@ class SummaryWriter:
         keyword: str = "dataformats=",
     ) -> None:
         def make_draft(tag: str, images: Any) -> Draft:
-            return montage.grid_draft(tag, *arguments.pictures(tag, images, dataformats, keyword))
+            return montage.grid_draft(tag, arguments.pictures(tag, images, dataformats, keyword))
 
         self.file_writer.write_array("image", tag, step, walltime, make_draft, images)
 
@@ -660,21 +660,12 @@ class SummaryWriter:
         """
 
         def write(events: EventWriter, tag: str, step: Step) -> None:
-            images, value_range = (
-                (None, None)
-                if label_img is None
-                else arguments.pictures(tag, label_img, "NCHW", "label_img as ")
-            )
-            events.write_embedding(
-                tag,
-                step,
-                mat,
-                labels=metadata,
-                columns=metadata_header or None,
-                images=images,
-                layout="NHWC",
-                value_range=value_range,
-            )
+            images = label_img
+            if images is not None:
+                images = arguments.pictures(tag, images, "NCHW", "label_img as ")
+            columns, value_range = metadata_header or None, pixels.RangeRule.MASK_OR_USUAL
+            inputs = mat, metadata, columns, images, "NHWC", value_range
+            events._write(EventEncoder.embedding, tag, step, *inputs)
 
         self.file_writer.write("embedding", tag, global_step, None, write)
 

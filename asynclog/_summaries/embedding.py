@@ -96,7 +96,7 @@ def _encode(
     vectors: Array,
     labels: cells.Grid | None,
     images: pixels.Pixels | None,
-    value_range: pixels.ValueRange | None,
+    value_range: pixels.ValueRange,
 ) -> SaveFiles:
     if len(vectors) > _SHOWN_POINTS:
         note(tag, "size", f"the Projector shows only the first {_SHOWN_POINTS:,} points")

@@ -139,7 +139,7 @@ def _encode_batch(
     note: Note,
     name: str,
     tags: tuple[str, ...],
-    value_range: pixels.ValueRange | None,
+    value_range: pixels.ValueRange,
     as_png: bool,
     layout: str | None,
     batch: Array,
@@ -152,7 +152,7 @@ def _encode(
     note: Note,
     name: str,
     tags: tuple[str, ...],
-    value_range: pixels.ValueRange | None,
+    value_range: pixels.ValueRange,
     as_png: bool,
     *sources: pixels.Pixels | EncodedImage,
 ) -> wire.Parts | None:
@@ -163,17 +163,17 @@ def _encode(
     for tag, source in paced(zip(tags, sources, strict=True)):
         if not isinstance(source, EncodedImage):
             picture = pixels.to_uint8(note, name, source, value_range)
-            source = _png(picture) if as_png else _jpeg(picture)
+            source = encode_png(picture) if as_png else _encode_jpeg(picture)
         values += source.as_value(tag)
     return wire.summary(*values)
 
 
-def _png(picture: Array) -> EncodedImage:
+def encode_png(picture: Array) -> EncodedImage:
     height, width, channels = picture.shape
     return EncodedImage(height, width, channels, png.encode(picture))
 
 
-def _jpeg(picture: Array) -> EncodedImage:
+def _encode_jpeg(picture: Array) -> EncodedImage:
     picture = pixels.without_alpha(picture)
     height, width, channels = picture.shape
     file = io.BytesIO()

@@ -20,22 +20,15 @@ _OUTLINE_WIDTH = 2
 _FAR_OUTSIDE = 2**20  # Pillow's drawing overflows on coordinates that are much larger
 
 
-def grid_draft(tag: str, batch: pixels.Pixels, value_range: pixels.ValueRange | None) -> Draft:
+def grid_draft(tag: str, batch: pixels.Pixels) -> Draft:
     """`batch` has the shape (count, height, width, channels)."""
     tag = check_tag(tag)
     check_size(tag, batch.size)
     size = png.max_size(batch.shape)
-    return Draft(image.KIND, (tag,), _encode_grid, (tag, batch, value_range), encoded_size=size)
+    return Draft(image.KIND, (tag,), _encode_grid, (tag, batch), encoded_size=size)
 
 
-def boxes_draft(
-    tag: str,
-    batch: pixels.Pixels,
-    value_range: pixels.ValueRange | None,
-    boxes: Any,
-    labels: Any,
-    scale: Any,
-) -> Draft:
+def boxes_draft(tag: str, batch: pixels.Pixels, boxes: Any, labels: Any, scale: Any) -> Draft:
     """The same grid, with boxes (left, top, right, bottom) drawn on it before it is scaled."""
     tag = check_tag(tag)
     boxes = as_real_array(tag, boxes)
@@ -51,7 +44,7 @@ def boxes_draft(
         raise invalid(tag, f"rescale={show(scale)}; use a factor above 0")
     check_size(tag, math.ceil(batch.size * max(1, factor.item()) ** 2))
     _load_drawing()
-    inputs = tag, batch, value_range, boxes[:, :4], labels, factor.item()
+    inputs = tag, batch, boxes[:, :4], labels, factor.item()
     size = math.ceil(png.max_size((*batch.shape[:3], pixels.MAX_CHANNELS)) * factor.item() ** 2)
     return Draft(image.KIND, (tag,), _encode_boxes, inputs, encoded_size=size)
 
@@ -60,20 +53,17 @@ def boxes_draft(
 def _load_drawing() -> None:
     """Draw once on the caller: which modules that imports differs between Pillow's versions."""
     picture, box = np.zeros((1, 1, 1, 1), np.uint8), np.zeros((1, 4))
-    _encode_boxes(lambda *_: None, "", picture, None, box, ["label"], 2)
+    _encode_boxes(lambda *_: None, "", picture, box, ["label"], 2)
 
 
-def _encode_grid(
-    note: Note, tag: str, batch: pixels.Pixels, value_range: pixels.ValueRange | None
-) -> wire.Parts:
-    return _event(tag, _grid(pixels.to_uint8(note, tag, batch, value_range)))
+def _encode_grid(note: Note, tag: str, batch: pixels.Pixels) -> wire.Parts:
+    return _event(tag, _grid(note, tag, batch))
 
 
 def _encode_boxes(
     note: Note,
     tag: str,
     batch: pixels.Pixels,
-    value_range: pixels.ValueRange | None,
     boxes: Array,
     labels: list[str] | None,
     scale: float,
@@ -83,7 +73,7 @@ def _encode_boxes(
     if labels is not None and len(labels) != len(boxes):
         note(tag, "labels", f"{len(labels)} labels for {len(boxes)} boxes were left out")
         labels = None
-    picture = _grid(pixels.to_uint8(note, tag, batch, value_range))
+    picture = _grid(note, tag, batch)
     canvas = pixels.to_pillow(picture).convert("RGB" if picture.shape[2] % 2 else "RGBA")
     pen = ImageDraw.Draw(canvas)
     for index, box in paced(enumerate(boxes.astype(float).clip(-_FAR_OUTSIDE, _FAR_OUTSIDE))):
@@ -100,7 +90,8 @@ def _encode_boxes(
     return _event(tag, np.asarray(canvas.resize(size, Image.Resampling.LANCZOS)))
 
 
-def _grid(batch: Array) -> Array:
+def _grid(note: Note, tag: str, source: pixels.Pixels) -> Array:
+    batch = pixels.to_uint8(note, tag, source, pixels.RangeRule.MASK_OR_USUAL)
     if len(batch) == 1:
         return batch.reshape(batch.shape[1:])
     columns = min(len(batch), _GRID_COLUMNS)
@@ -108,6 +99,4 @@ def _grid(batch: Array) -> Array:
 
 
 def _event(tag: str, picture: Array) -> wire.Parts:
-    height, width, channels = picture.shape
-    encoded = image.EncodedImage(height, width, channels, png.encode(picture))
-    return wire.summary(*encoded.as_value(tag))
+    return wire.summary(*image.encode_png(picture).as_value(tag))

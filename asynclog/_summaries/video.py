@@ -58,9 +58,10 @@ def _grid(count: int) -> tuple[int, int]:
 
 
 def _encode(
-    note: Note, tag: str, source: pixels.Pixels, fps: float, value_range: pixels.ValueRange | None
+    note: Note, tag: str, source: pixels.Pixels, fps: float, value_range: pixels.ValueRange
 ) -> wire.Parts:
     clips = np.asarray(source).reshape((1, *source.shape)[-5:])
+    value_range = pixels.resolve_range(clips, value_range)  # one range for all frames
 
     def frame(index: int) -> Any:
         pictures = pixels.without_alpha(pixels.to_uint8(note, tag, clips[:, index], value_range))

@@ -1,11 +1,13 @@
 """Input that PyTorch takes, or gets wrong. The comparison with PyTorch itself is in peers."""
 
+import threading
 import time
 
 import numpy as np
 import pytest
 
 from asynclog import AsynclogWarning, SummaryWriter, read_values
+from asynclog._summaries.inputs import pixels as picture_inputs
 from tests.summaries.gifs import play
 
 
@@ -99,6 +101,26 @@ def test_what_cannot_be_written_warns_once(writer, method, args, message):
 def test_wide_integers_are_pixel_values_unless_they_are_a_mask(writer, pixels, expected):
     writer.add_image("a", np.array([pixels]), dataformats="HW")
     assert written(writer)[0].value.to_array().ravel().tolist() == expected
+
+
+def test_the_caller_does_not_scan_wide_integers_for_a_mask(writer, monkeypatch):
+    threads, resolve = set(), picture_inputs.resolve_range
+
+    def spy(array, value_range):
+        threads.add(threading.current_thread())
+        return resolve(array, value_range)
+
+    monkeypatch.setattr(picture_inputs, "resolve_range", spy)
+    masks = np.ones((2, 3, 8, 8), np.int64)
+    writer.add_images("array", masks)
+    writer.add_images("list", list(masks))
+    masks[1] = 100  # one bright frame makes the whole clip a picture
+    writer.add_video("video", masks[None])
+    assert [value.value.to_array().max() for value in written(writer)[:2]] == [255, 255]
+    frames, _ = play(written(writer)[2].value)
+    assert [np.max(frame) for frame in frames] == [1, 100]
+    assert threads
+    assert threading.current_thread() not in threads
 
 
 def test_int16_audio_keeps_its_samples(writer):

@@ -241,7 +241,7 @@ def test_work_pauses_once_it_has_had_its_turn(monkeypatch):
         lambda zeros: binned_histogram.draft("a", zeros, "tensorflow", None),
         lambda zeros: image.draft("a", zeros[0], None, None, "png"),
         lambda zeros: image.list_draft("a", zeros, None, None, "png"),
-        lambda zeros: montage.grid_draft("a", zeros, None),
+        lambda zeros: montage.grid_draft("a", zeros),
         lambda zeros: video.draft("a", zeros, 1, None, None),
         lambda zeros: audio.draft("a", zeros.reshape(-1), 8000, None),
         lambda zeros: tensor.draft("a", zeros),

@@ -23,10 +23,10 @@ def as_batch(
     axis: str,
     has_range: bool = False,
     keyword: str = "layout=",
-) -> Any:
-    """`Pixels` of shape (count, height, width, channels). `axis` is the count's letter in a layout.
+) -> pixels.Pixels:
+    """Shape (count, height, width, channels). `axis` is the count's letter in a layout.
 
-    What this gave, it takes again as it is.
+    A `DeferredArray` is returned as it is, because only this function makes one for a batch.
     """
     if isinstance(pictures, DeferredArray):
         return pictures
@@ -49,9 +49,7 @@ def as_batch(
         check_size(tag, math.prod(stacked_shape))
     shape = arrange(np.broadcast_to(0, stacked_shape)).shape
     held_bytes = sum(map(sys.getsizeof, items)) + sys.getsizeof(items)
-    stack = DeferredArray(shape, dtype, held_bytes, lambda: arrange(_stack(items, stacked_shape)))
-    # `SummaryWriter` looks at wide integers to tell a mask from a picture.
-    return np.asarray(stack) if dtype.kind in "iu" and dtype != np.uint8 else stack
+    return DeferredArray(shape, dtype, held_bytes, lambda: arrange(_stack(items, stacked_shape)))
 
 
 def tile(batch: Array, rows: int, columns: int) -> Array:

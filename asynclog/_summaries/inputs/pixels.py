@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from typing import Any
 
@@ -12,7 +13,16 @@ from asynclog._summaries.inputs import pillow
 from asynclog._summaries.inputs.arrays import Array, as_real_array, as_real_or_bfloat16, widened
 from asynclog._summaries.inputs.deferred import DeferredArray
 
-ValueRange = tuple[float, float]
+
+class RangeRule(enum.Enum):
+    """A range that depends on the pixels, and so is found on the writer's thread."""
+
+    # As in PyTorch, wide integers that are all 0 or 1 are black and white, which suits a mask.
+    MASK_OR_USUAL = enum.auto()
+
+
+# The values of black and white. None is the usual range of the dtype.
+ValueRange = tuple[float, float] | RangeRule | None
 Pixels = Array | DeferredArray
 
 MAX_CHANNELS = 4
@@ -71,25 +81,33 @@ def infer_layout(tag: str, shape: tuple[int, ...], axis: str = "", keyword: str 
     return axis + ("CHW" if first else "HWC")
 
 
-def check_value_range(tag: str, value_range: Any) -> ValueRange | None:
-    if value_range is None:
-        return None
+def check_value_range(tag: str, value_range: Any) -> ValueRange:
+    if value_range is None or isinstance(value_range, RangeRule):
+        return value_range
     bounds = as_real_array(tag, value_range).astype(float)
     if bounds.shape != (2,) or not 0 < bounds.item(1) - bounds.item(0) < math.inf:
         raise invalid(tag, f"value_range={show(value_range)} is not a finite (low, high)")
     return bounds.item(0), bounds.item(1)
 
 
-def usual_range(dtype: np.dtype[Any]) -> ValueRange:
+def resolve_range(array: Array, value_range: ValueRange) -> tuple[float, float] | None:
+    if not isinstance(value_range, RangeRule):
+        return value_range
+    is_wide_integer = array.dtype.kind in "iu" and array.dtype != np.uint8
+    is_mask = is_wide_integer and array.min() >= 0 and array.max() <= 1
+    return (0, 1) if is_mask else _usual_range(array.dtype)
+
+
+def _usual_range(dtype: np.dtype[Any]) -> tuple[float, float]:
     """Floats and booleans span 0 to 1, uint16 its whole range, and other integers 0 to 255."""
     is_uint16 = dtype.kind == "u" and dtype.itemsize == 2
     return 0, 1 if dtype.kind in "bf" else 65535 if is_uint16 else 255
 
 
-def to_uint8(note: Note, tag: str, source: Pixels, value_range: ValueRange | None) -> Array:
+def to_uint8(note: Note, tag: str, source: Pixels, value_range: ValueRange) -> Array:
     array = widened(np.asarray(source))
     dtype = array.dtype
-    low, high = value_range or usual_range(dtype)
+    low, high = resolve_range(array, value_range) or _usual_range(dtype)
     if dtype == np.uint8 and (low, high) == (0, 255):
         return array
     # float32 is quicker, and exact enough unless the range is far from zero or extreme.
