@@ -12,8 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog.proto import Summary
-
 Part = bytes | memoryview
 Parts = list[Part]
 
@@ -79,11 +77,6 @@ def tensor_value(tag: str, tensor: Parts, metadata: Parts) -> Parts:
 def summary(*values: Part) -> Parts:
     """The body of an event that holds these values."""
     return field(EVENT_SUMMARY, *values)
-
-
-def summary_of(*values: Summary.Value) -> Parts:
-    """The same for values that protobuf has built."""
-    return summary(Summary(value=values).SerializeToString())
 
 
 def event_head(wall_time: float, step: int) -> bytes:

@@ -14,8 +14,8 @@ from typing import Any, Protocol, TypeAlias
 
 from asynclog._formats.compression import AutoDecompressor
 from asynclog._formats.signatures import HEAD_BYTES, detect_compression
+from asynclog._io.closing import ClosedOnExit
 from asynclog._io.urls import local_path
-from asynclog._util.typing import Self
 from asynclog.errors import InvalidValueError
 
 CHUNK_BYTES = 1 << 20  # hides the cost of a call or a thread hop, and still fits the cache
@@ -63,7 +63,7 @@ def require_uncompressed(name: str, head: bytes, advice: str = "decompress it fi
         )
 
 
-class ByteSource:
+class ByteSource(ClosedOnExit):
     """The bytes of a path or a binary stream, in order.
 
     It owns the bytes that were peeked at, and the file if it opened one.
@@ -141,12 +141,6 @@ class ByteSource:
     def close(self) -> None:
         if self._owns_stream:
             self._stream.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 class PositionalFile:

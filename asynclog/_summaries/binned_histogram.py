@@ -58,11 +58,8 @@ def _encode(
 ) -> wire.Parts | None:
     array = widened(array)
     values = array[np.isfinite(array)].astype(np.float64)
-    if not len(values):
-        note(tag, "empty", "a histogram without finite values was skipped")
+    if not histogram.note_non_finite(note, tag, len(values), array.size):
         return None
-    if left_out := array.size - len(values):
-        note(tag, "non-finite", f"{left_out} NaN or infinite values were left out of a histogram")
     counts, edges = _count(values, bins, max_bins)
     filled = np.flatnonzero(counts)
     if not len(filled):

@@ -25,7 +25,7 @@ from asynclog._summaries.draft import (
     invalid,
 )
 from asynclog._summaries.inputs import batches, cells, pixels
-from asynclog._summaries.inputs.arrays import Array, as_real_or_bfloat16, widened
+from asynclog._summaries.inputs.arrays import Array, as_real_or_bfloat16, finite_float32, widened
 from asynclog._summaries.pacing import joined, paced, slices
 from asynclog._util.folder_names import folder_name
 from asynclog.proto.plugins_pb2 import ProjectorConfig
@@ -61,8 +61,8 @@ def draft(
         raise invalid(tag, f"vectors have the shape (points, dimensions), not {vectors.shape}")
     check_size(tag, 4 * vectors.size)
     grid = None if labels is None else _as_grid(tag, labels, columns)
-    if grid is not None and (count := grid.row_count) != len(vectors):
-        raise invalid(tag, f"there are {count} labels for {len(vectors)} vectors")
+    if grid is not None and grid.row_count != len(vectors):
+        raise invalid(tag, f"there are {grid.row_count} labels for {len(vectors)} vectors")
     if images is not None:
         images = batches.as_batch(tag, images, layout, "N", value_range is not None)
         if len(images) != len(vectors):
@@ -72,9 +72,8 @@ def draft(
         codecs.lookup(codec)
     size = _NUMBER_BYTES * vectors.size + (0 if images is None else png.max_size(images.shape))
     if grid is not None:
-        size += grid.max_size(cells.max_utf8_size) + (len(_BLANK) + 1) * len(grid.columns) * (
-            count + 1
-        )
+        cell_count = len(grid.columns) * (grid.row_count + 1)
+        size += grid.max_size(cells.max_utf8_size) + (len(_BLANK) + 1) * cell_count
     inputs = tag, step, vectors, grid, images, pixels.check_value_range(tag, value_range)
     return Draft(KIND, (), _encode, inputs, saves_files=True, encoded_size=size, label=tag)
 
@@ -105,7 +104,8 @@ def _encode(
         tensor_name=f"{_URL_SYNTAX.sub(_look_alike, tag)}:{step:05d}",
         tensor_path=f"{folder}/tensors.tsv",
     )
-    files = {entry.tensor_path: _vectors_file(note, tag, widened(vectors))}
+    vectors = finite_float32(note, tag, widened(vectors), "components of an embedding")
+    files = {entry.tensor_path: b"".join(joined(_vector_lines(vectors)))}
     if labels is not None:
         entry.metadata_path = f"{folder}/metadata.tsv"
         files[entry.metadata_path] = _labels_file(labels)
@@ -120,15 +120,6 @@ def _encode(
 
 def _look_alike(match: re.Match[str]) -> str:
     return chr(ord(match[0]) + (_CONTROL_PICTURES if match[0] < " " else _FULL_WIDTH_FORMS))
-
-
-def _vectors_file(note: Note, tag: str, vectors: Array) -> bytes:
-    with np.errstate(over="ignore"):
-        vectors = vectors.astype(np.float32, copy=False)
-    if not (finite := np.isfinite(vectors)).all():  # one would spoil the projection of all points
-        note(tag, "non-finite", "NaN and infinite components of an embedding were written as 0")
-        vectors[~finite] = 0
-    return b"".join(joined(_vector_lines(vectors)))
 
 
 def _vector_lines(vectors: Array) -> Iterator[bytes]:

@@ -62,11 +62,8 @@ def _ready_made(tag: str, histogram: HistogramProto) -> Draft:
 
 def _encode(note: Note, tag: str, array: Array) -> wire.Parts | None:
     values = _sorted_finite(widened(array))
-    if not len(values):
-        note(tag, "empty", "a histogram without finite values was skipped")
+    if not note_non_finite(note, tag, len(values), array.size):
         return None
-    if left_out := array.size - len(values):
-        note(tag, "non-finite", f"{left_out} NaN or infinite values were left out of a histogram")
     low, high = values.item(0), values.item(-1)
     limits = _limits(values, low, high)
     counts = values.searchsorted(limits, "right")
@@ -76,6 +73,15 @@ def _encode(note: Note, tag: str, array: Array) -> wire.Parts | None:
         0x09, low, 0x11, high, 0x19, len(values), 0x21, total, 0x29, squares
     )
     return counted_event(tag, statistics, limits, counts)
+
+
+def note_non_finite(note: Note, tag: str, finite: int, total: int) -> bool:
+    """Warn of the values that are left out, and return whether any remain."""
+    if not finite:
+        note(tag, "empty", "a histogram without finite values was skipped")
+    elif left_out := total - finite:
+        note(tag, "non-finite", f"{left_out} NaN or infinite values were left out of a histogram")
+    return finite > 0
 
 
 def counted_event(tag: str, statistics: bytes, limits: Array, counts: Array) -> wire.Parts:

@@ -12,7 +12,7 @@ import numpy as np
 from asynclog._formats import wire
 from asynclog._summaries import tensor_proto
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
-from asynclog._summaries.inputs.arrays import Array, as_real_array
+from asynclog._summaries.inputs.arrays import Array, as_real_array, finite_float32
 from asynclog._summaries.plugin import plugin_value
 from asynclog.proto.plugins_pb2 import MeshPluginData
 
@@ -110,7 +110,7 @@ def _encode(
     values: wire.Parts = []
     for (content, shape), array in zip(shapes.items(), arrays, strict=True):
         if content == _VERTEX:
-            array = _as_positions(note, tag, array)
+            array = finite_float32(note, tag, array, "coordinates of a mesh")
         elif content == _FACE:
             array = array.astype(np.int32, copy=False)
         else:
@@ -125,15 +125,6 @@ def _encode(
         tensor = tensor_proto.encode(np.broadcast_to(array, shape))
         values += plugin_value(KIND, _part_tag(tag, content), tensor, details.SerializeToString())
     return wire.summary(*values)
-
-
-def _as_positions(note: Note, tag: str, vertices: Array) -> Array:
-    with np.errstate(over="ignore"):
-        positions = vertices.astype(np.float32, copy=False)
-    if not (finite := np.isfinite(positions)).all():  # one would leave the camera without an aim
-        note(tag, "non-finite", "NaN and infinite coordinates of a mesh were written as 0")
-        positions[~finite] = 0
-    return positions
 
 
 def _as_colors(note: Note, tag: str, colors: Array) -> Array:

@@ -50,4 +50,4 @@ def _encode(
         value.simple_value = number
     else:
         value.tensor.CopyFrom(to_proto(np.array(number, dtype)))
-    return wire.summary_of(value)
+    return wire.summary(Summary(value=[value]).SerializeToString())

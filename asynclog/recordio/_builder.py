@@ -17,9 +17,9 @@ from PIL import Image
 from asynclog._formats.codec import check_payload_size
 from asynclog._formats.recordio import RECORDIO
 from asynclog._io.atomic import replacing
+from asynclog._io.closing import ClosedOnExit
 from asynclog._io.sources import StrPath
 from asynclog._io.urls import local_path
-from asynclog._util.typing import Self
 from asynclog.errors import CorruptDataError, InvalidValueError, WriteError, WriterClosedError
 from asynclog.recordio._decoding import opened
 from asynclog.recordio._files import MXIndexedRecordIO
@@ -33,7 +33,7 @@ _ENCODED = bytes | bytearray | memoryview
 ImageLike: TypeAlias = ArrayLike | Image.Image | bytes | bytearray | memoryview
 
 
-class RecBuilder:
+class RecBuilder(ClosedOnExit):
     """Builds a face dataset as insightface's class does. A builder belongs to one thread.
 
     An image is a BGR array of shape (H, W, 3) or a PIL image, stored as JPEG; or an image file's
@@ -156,12 +156,6 @@ class RecBuilder:
         height, width = self.image_size
         with replacing(self._directory / "property") as file:
             file.write(f"{int(self.max_label) + 1},{height},{width}\n{len(self.meta)}\n".encode())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def _encode(img: Any) -> bytes:

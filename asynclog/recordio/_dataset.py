@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from asynclog._io.closing import ClosedOnExit
 from asynclog._io.sources import StrPath
 from asynclog._io.urls import local_path
-from asynclog._util.typing import Self
 from asynclog._util.warn import warn
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.recordio._decoding import decode_rgb
@@ -25,7 +25,7 @@ from asynclog.recordio._header import IRHeader, detection_layout, unpack
 _LAYOUT_SAMPLES = 8  # one label may look like a detection label by chance
 
 
-class ImageRecordDataset:
+class ImageRecordDataset(ClosedOnExit):
     """A RecordIO file of labelled images, for a torch `DataLoader` or any loop.
 
     A sample is an RGB uint8 array of shape (H, W, 3), and its label. `keys` has each sample's key.
@@ -139,12 +139,6 @@ class ImageRecordDataset:
     def close(self) -> None:
         """Let go of the file. Closing twice is fine."""
         self._records.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def _find_records(path: Path) -> Path:

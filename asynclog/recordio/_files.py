@@ -19,16 +19,16 @@ import numpy as np
 from asynclog._formats.codec import frame
 from asynclog._formats.recordio import RECORDIO
 from asynclog._io.buffered_output import BufferedOutput
+from asynclog._io.closing import ClosedOnExit
 from asynclog._io.random_access import RecordFile
 from asynclog._io.sources import StrPath
 from asynclog._io.urls import local_path
-from asynclog._util.typing import Self
 from asynclog._util.warn import warn
 from asynclog.errors import InvalidValueError, WriterClosedError
 from asynclog.recordio._index import DictIndex, KeyIndex, KeyList, index_line, load_index
 
 
-class MXRecordIO:
+class MXRecordIO(ClosedOnExit):
     """Reads or writes the records of a RecordIO file in order, as mxnet's class does.
 
     It supports `with`, `len` and iteration. A reader can be pickled, and a writer cannot.
@@ -159,12 +159,6 @@ class MXRecordIO:
 
     def __bool__(self) -> bool:
         return True  # `if reader:` asks whether there is one, and must not count records
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __getstate__(self) -> dict[str, Any]:
         if self.writable:

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from asynclog._formats.signatures import is_tfrecord
 from asynclog._formats.tfrecord import FOOTER_BYTES, HEADER_BYTES, TFRECORD
 from asynclog._io.atomic import replacing
+from asynclog._io.closing import ClosedOnExit
 from asynclog._io.random_access import RecordFile
 from asynclog._io.sources import StrPath
 from asynclog._io.text_index import parse_offset, read_integer_columns
 from asynclog._io.urls import local_path
-from asynclog._util.typing import Self
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.tfrecord._readers import reading_codec
 
@@ -50,7 +50,7 @@ def build_index(path: StrPath, index_path: StrPath | None = None) -> Path:
     return target
 
 
-class IndexedRecords:
+class IndexedRecords(ClosedOnExit):
     """The payloads of an uncompressed TFRecord file by position: `records[i]`, `len`, iteration.
 
     It is safe from threads, and from forked or spawned `DataLoader` workers.
@@ -120,12 +120,6 @@ class IndexedRecords:
     def close(self) -> None:
         """Let go of the file. Closing twice is fine."""
         self._file.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def load_spans(index_path: StrPath) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from asynclog._formats.codec import Codec
 from asynclog._formats.decoder import MAX_RECORD_BYTES, RecordDecoder
 from asynclog._formats.tfrecord import TFRECORD, TFRecordCodec
+from asynclog._io.closing import ClosedOnExit
 from asynclog._io.sources import ByteSource, Source
 from asynclog._util.typing import Self
 from asynclog.errors import InvalidValueError
@@ -23,7 +24,7 @@ def reading_codec(verify: bool) -> Codec:
     return TFRECORD if verify else _UnverifiedCodec()
 
 
-class RecordReader:
+class RecordReader(ClosedOnExit):
     """An iterator over the payloads of a TFRecord file, plain or compressed.
 
     GZIP and ZLIB are recognised by content. A reader that has failed raises the same error again,
@@ -78,12 +79,6 @@ class RecordReader:
         """Let go of the file. Reading then raises `InvalidValueError`. Closing twice is fine."""
         self._failure = InvalidValueError(f"the reader of {self._source.name} is closed")
         self._source.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def _read_all(source: ByteSource, decoder: RecordDecoder) -> Iterator[bytes]:

@@ -11,10 +11,11 @@ from typing import Literal
 from asynclog._formats.codec import as_bytes, check_payload_size, frame
 from asynclog._formats.tfrecord import TFRECORD
 from asynclog._io.buffered_output import BufferedOutput
+from asynclog._io.closing import ClosedOnExit
 from asynclog._io.sources import StrPath
 from asynclog._io.streams import Writable
 from asynclog._io.urls import local_path
-from asynclog._util.typing import Self, Unpack
+from asynclog._util.typing import Unpack
 from asynclog._writer.async_writer import AsyncWriter
 from asynclog._writer.compression import CompressingSink
 from asynclog._writer.config import RecordWriterConfig, WriterSettings, combine
@@ -26,7 +27,7 @@ from asynclog._writer.streams import AsyncStreamSink
 Compression = Literal["gzip", "zlib", "GZIP", "ZLIB"]
 
 
-class RecordWriter:
+class RecordWriter(ClosedOnExit):
     """Writes a TFRecord file through a buffer, on the caller's own thread.
 
     It is safe from any thread: records land whole and in call order.
@@ -89,12 +90,6 @@ class RecordWriter:
         """
         with self._lock:
             self._output.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 class AsyncRecordWriter(AsyncWriter):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog._summaries.draft import invalid, show
+from asynclog._summaries.draft import Note, invalid, show
 from asynclog.errors import InvalidValueError
 
 Array = NDArray[Any]
@@ -47,6 +47,16 @@ def widened(array: Array) -> Array:
     bits = array.view(np.uint16).astype(np.uint32)
     bits <<= np.uint32(16)
     return bits.view(np.float32)
+
+
+def finite_float32(note: Note, tag: str, array: Array, what: str) -> Array:
+    """With 0 for NaN and infinity, which would spoil a whole 3-D view. May change `array`."""
+    with np.errstate(over="ignore"):
+        array = array.astype(np.float32, copy=False)
+    if not (finite := np.isfinite(array)).all():
+        note(tag, "non-finite", f"NaN and infinite {what} were written as 0")
+        array[~finite] = 0
+    return array
 
 
 def is_bfloat16(value: object) -> bool:

@@ -30,18 +30,9 @@ _NUMBER_CHARACTERS = 24  # any float64 fits
 _OTHER_CHARACTERS = 80  # complex numbers, long doubles, dates and durations
 _CELL_OVERHEAD = 64  # a number's object, or a string's second place in a list, and its first
 _LIST_OVERHEAD = 256
-_INTEGERS = {np.dtype(code).type for code in np.typecodes["AllInteger"]}
-_KEPT_TYPES = {
-    str,
-    int,
-    float,
-    bool,
-    type(None),
-    np.bool_,
-    np.float16,
-    np.float32,
-    np.float64,
-} | _INTEGERS
+_NUMPY_NUMBERS = {np.dtype(code).type for code in np.typecodes["AllInteger"] + "?efd"}
+# Cells of these types cannot change, so the writer's thread can turn them into text later.
+_KEPT_TYPES = {str, int, float, bool, type(None)} | _NUMPY_NUMBERS
 _DEFERRED_KINDS = "biufcmM"  # of dtypes: numbers, dates and durations
 _POLARS_NUMBERS = re.compile(r"Boolean|(U?Int|Float)(8|16|32|64)")
 
@@ -56,9 +47,7 @@ class Grid:
         self._strings = [header or []]  # the cells that are text already, in groups
         self._characters = 0  # in those, but for the header
         self._number_characters = 0  # the most that the other cells can give
-        self._held_bytes = sum(map(sys.getsizeof, header or [])) + _CELL_OVERHEAD * len(
-            header or []
-        )
+        self._held_bytes = sum(sys.getsizeof(name) + _CELL_OVERHEAD for name in header or [])
 
     def __sizeof__(self) -> int:
         return self._held_bytes + _LIST_OVERHEAD * (2 + len(self._strings))
