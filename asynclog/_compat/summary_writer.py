@@ -321,13 +321,11 @@ class SummaryWriter:
         Args:
             layout: "Multiline" takes regular expressions, and "Margin" a value and its two bounds.
         """
-        self.file_writer.write(
-            "layout",
-            None,
-            None,
-            None,
-            lambda events, *_: events.write_layout(arguments.charts(layout)),
-        )
+
+        def write(events: EventWriter, *_: object) -> None:
+            events.write_layout(arguments.charts(layout))
+
+        self.file_writer.write("layout", None, None, None, write)
 
     def add_image(
         self,
@@ -510,13 +508,11 @@ class SummaryWriter:
             global_step: A whole number; by default 0.
             walltime: Seconds since 1970; by default now.
         """
-        self.file_writer.write(
-            "tensor",
-            tag,
-            global_step,
-            walltime,
-            lambda events, tag, step: events.write_tensor(tag, step, tensor),
-        )
+
+        def write(events: EventWriter, tag: str, step: Step) -> None:
+            events.write_tensor(tag, step, tensor)
+
+        self.file_writer.write("tensor", tag, global_step, walltime, write)
 
     def add_histogram(
         self,

@@ -18,7 +18,6 @@ AudioLayout = Literal["NC", "CN"]
 MAX_CHANNELS = 8
 MAX_SAMPLE_RATE = 2**24  # the summary holds the rate as a float32
 _FULL_SCALE = 32767
-_DATA_FIELD = 4
 
 
 def draft(tag: str, audio: Any, sample_rate: Any, layout: str | None) -> Draft:
@@ -104,5 +103,5 @@ def _event(tag: str, rate: int, channels: int, length: int, *file: wire.Part) ->
     details = Summary.Audio(
         sample_rate=rate, num_channels=channels, length_frames=length, content_type="audio/wav"
     )
-    data = wire.field(_DATA_FIELD, *file)
+    data = wire.field(Summary.Audio.ENCODED_AUDIO_STRING_FIELD_NUMBER, *file)
     return wire.summary(*wire.value(tag, wire.VALUE_AUDIO, details.SerializeToString(), *data))

@@ -67,20 +67,13 @@ class Draft:
         return _DRAFT_OVERHEAD + sum(map(sys.getsizeof, self.tags)) + held
 
     def snapshot(self) -> Draft:
+        """The same draft on copies of its arrays, so that the caller may change them."""
         if self.device_values is not None:
             self.device_values.start_copy()
         # Order K keeps the memory layout, which makes the copy of a transposed array a plain one.
         inputs = [item.copy("K") if type(item) is np.ndarray else item for item in self.inputs]
-        return Draft(
-            self.kind,
-            self.tags,
-            self.encode,
-            tuple(inputs),
-            self.saves_files,
-            self.encoded_size,
-            self.label,
-            self.device_values,
-        )
+        options = self.saves_files, self.encoded_size, self.label, self.device_values
+        return Draft(self.kind, self.tags, self.encode, tuple(inputs), *options)
 
 
 def _size(item: object) -> int:

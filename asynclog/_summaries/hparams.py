@@ -100,9 +100,8 @@ def _fields(value: Any) -> nesting.Fields | None:
         return [field.name for field in value.__attrs_attrs__], partial(getattr, value)
     # Named tuples, pydantic models, and the configs of transformers and ml_collections.
     for name in ("_asdict", "model_dump", "to_dict"):
-        if callable(method := getattr(value, name, None)) and isinstance(
-            found := method(), Mapping
-        ):
+        method = getattr(value, name, None)
+        if callable(method) and isinstance(found := method(), Mapping):
             return _fields(found)
     return None
 
@@ -129,10 +128,7 @@ def _without_arrays(value: Any) -> Any:
         if math.prod(value.shape) > _LISTED_ITEMS:
             return f"array of shape {tuple(value.shape)}"
         array = as_array(TAG, value)
-    except (
-        InvalidValueError,
-        TypeError,
-    ):  # it has no values to show: a meta tensor, a dtype's class
+    except (InvalidValueError, TypeError):  # no values to show: a meta tensor, a dtype's class
         return value
     if array.dtype.kind == "f":
         array = array.astype(str).astype(float)  # a float32 0.1 is not 0.10000000149

@@ -22,10 +22,11 @@ _SHOWN_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP")
 _JPEG_QUALITY = 90
 _JPEG_MAX_SIDE = 65500
 _JPEG_HEADER_BYTES = 640
-_DATA_FIELD = 4
 
 
 class EncodedImage(NamedTuple):
+    """An image file's bytes, with the size that the summary states beside them."""
+
     height: int
     width: int
     channels: int
@@ -33,7 +34,7 @@ class EncodedImage(NamedTuple):
 
     def as_value(self, tag: str) -> wire.Parts:
         size = Summary.Image(height=self.height, width=self.width, colorspace=self.channels)
-        data = wire.field(_DATA_FIELD, *self.data)
+        data = wire.field(Summary.Image.ENCODED_IMAGE_STRING_FIELD_NUMBER, *self.data)
         return wire.value(tag, wire.VALUE_IMAGE, size.SerializeToString(), *data)
 
 
@@ -65,7 +66,7 @@ def _batch_draft(
     """The images are alike, so one is checked, and all are copied at once."""
     if batch.ndim not in (3, 4):
         raise invalid(tag, f"a batch of images has 3 or 4 axes, not the shape {batch.shape}")
-    as_png = _check_format(tag, format)
+    as_png = _is_png(tag, format)
     value_range = pixels.check_value_range(tag, value_range)
     encoded_size = 0
     if len(batch):
@@ -88,7 +89,7 @@ def _draft(
     format: str,
     copy_now: bool = False,
 ) -> Draft:
-    as_png = _check_format(name, format)
+    as_png = _is_png(name, format)
     value_range = pixels.check_value_range(name, value_range)
     sources: dict[str, pixels.Pixels | EncodedImage] = {}
     size = encoded_size = 0
@@ -108,8 +109,8 @@ def _draft(
     return Draft(KIND, tags, _encode, inputs, encoded_size=encoded_size)
 
 
-def _check_format(tag: str, format: object) -> bool:
-    """Whether it is PNG."""
+def _is_png(tag: str, format: object) -> bool:
+    """Refuses an unknown format. For JPEG, it imports Pillow while still on the caller."""
     if not isinstance(format, str) or format.lower() not in ("png", "jpeg", "jpg"):
         raise invalid(tag, f"format={show(format)}; use 'png' or 'jpeg'")
     if format.lower() != "png":

@@ -33,16 +33,21 @@ _FLOAT32 = struct.Struct("<f")
 def as_float32(note: Note, tag: str, value: Any) -> float:
     """The value as a float that `struct` can pack into four bytes."""
     if type(value) not in PLAIN_NUMBERS:
-        array = as_real_array(tag, value)
-        if array.size != 1:
-            raise invalid(tag, f"a scalar is one number, not an array of shape {array.shape}")
-        value = array.item()
+        value = one_number(tag, value)
     try:
         number = float(value)
         _FLOAT32.pack(number)
     except OverflowError:
         note(tag, "overflow", "a value beyond the range of float32 was written as infinity")
         return math.inf if value > 0 else -math.inf
+    return number
+
+
+def one_number(tag: str, value: Any) -> float:
+    array = as_real_array(tag, value)
+    if array.size != 1:
+        raise invalid(tag, f"a scalar is one number, not an array of shape {array.shape}")
+    number: float = array.item()
     return number
 
 

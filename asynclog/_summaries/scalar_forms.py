@@ -8,8 +8,7 @@ import numpy as np
 
 from asynclog._formats import wire
 from asynclog._summaries import scalar
-from asynclog._summaries.draft import Draft, Note, check_tag, encodable, invalid
-from asynclog._summaries.inputs.arrays import as_real_array
+from asynclog._summaries.draft import Draft, Note, check_tag, encodable
 from asynclog._summaries.tensor_proto import to_proto
 from asynclog.proto import Summary, SummaryMetadata
 from asynclog.proto.summary_pb2 import DATA_CLASS_SCALAR
@@ -20,11 +19,9 @@ def draft(
 ) -> Draft:
     """Without `tensor_dtype`, the number is stored as usual."""
     tag = check_tag(tag)
-    array = as_real_array(tag, value)
-    if array.size != 1:
-        raise invalid(tag, f"a scalar is one number, not an array of shape {array.shape}")
+    number = float(scalar.one_number(tag, value))
     texts = encodable(str(display_name)), encodable(str(description))
-    inputs = tag, float(array.item()), tensor_dtype, *texts
+    inputs = tag, number, tensor_dtype, *texts
     return Draft(scalar.KIND, (tag,), _encode, inputs)
 
 
@@ -39,11 +36,8 @@ def _encode(
     )
     value = Summary.Value(tag=tag, metadata=metadata)
     if dtype == "float64":
-        note(
-            tag,
-            "float64",
-            "TensorBoard shows a double-precision scalar only with --load_fast=false",
-        )
+        problem = "TensorBoard shows a double-precision scalar only with --load_fast=false"
+        note(tag, "float64", problem)
     else:
         number = scalar.as_float32(note, tag, number)
     if dtype is None:

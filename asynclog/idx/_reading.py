@@ -30,6 +30,8 @@ _SWAP_BLOCK_BYTES = 1 << 20  # read, then swapped into place while it is still i
 
 
 class HasDescriptor(Protocol):
+    """An open file of the operating system."""
+
     def fileno(self) -> int: ...
 
 
@@ -47,21 +49,18 @@ def read_idx(source: Source, *, max_bytes: int = MAX_BYTES) -> NDArray[Any]:
         OSError: The path cannot be read.
     """
     with ByteSource(source) as file:
-        if detect_compression(file.peek(HEAD_BYTES)):
+        if compression := detect_compression(file.peek(HEAD_BYTES)):
             file.decompress()
-            header = read_header(file.read_exact, file.name)
-            if header.data_size > max_bytes:
-                raise CorruptDataError(
-                    f"the shape {header.shape} takes {header.data_size:,} bytes, over the limit of "
-                    f"{max_bytes:,} for compressed data: raise max_bytes if you trust the file",
-                    file.name,
-                    0,
-                )
-            values = _collect(file, header)
-        else:
-            header = read_header(file.read_exact, file.name)
-            remaining = file.remaining()
-            values = _collect(file, header) if remaining is None else _fill(file, header, remaining)
+        header = read_header(file.read_exact, file.name)
+        if compression and header.data_size > max_bytes:
+            raise CorruptDataError(
+                f"the shape {header.shape} takes {header.data_size:,} bytes, over the limit of "
+                f"{max_bytes:,} for compressed data: raise max_bytes if you trust the file",
+                file.name,
+                0,
+            )
+        remaining = None if compression else file.remaining()
+        values = _collect(file, header) if remaining is None else _fill(file, header, remaining)
         return header.shaped(values, file.name)
 
 

@@ -28,7 +28,7 @@ MAX_CHARACTER_BYTES = 6  # as `&nbsp;`, or as a lone surrogate that is spelled o
 _BLOCK = 256  # cells that become text between two checks of the length
 _NUMBER_CHARACTERS = 24  # any float64 fits
 _OTHER_CHARACTERS = 80  # complex numbers, long doubles, dates and durations
-_CELL_OVERHEAD = 64  # a number's object, or a string's second place in a list, and its first
+_CELL_OVERHEAD = 64  # a cell's places in our lists, and for a number its object
 _LIST_OVERHEAD = 256
 _NUMPY_NUMBERS = {np.dtype(code).type for code in np.typecodes["AllInteger"] + "?efd"}
 # Cells of these types cannot change, so the writer's thread can turn them into text later.
@@ -61,7 +61,7 @@ class Grid:
         if self._characters > MEASURED_CHARACTERS:
             characters = self._characters + sum(map(len, self.header or []))
             return self._number_characters + MAX_CHARACTER_BYTES * characters
-        # Each starts a line, as it does in its cell.
+        # Put each string at the start of a line, as in its cell: a leading space is escaped there.
         return self._number_characters + measure("\n".join(itertools.chain([""], *self._strings)))
 
     def rows(self) -> Iterator[Iterator[str]]:
@@ -84,7 +84,7 @@ class Grid:
         cells = list(items)
         types = set(map(type, cells))
         if types <= _KEPT_TYPES and (int not in types or _are_small_integers(cells, types)):
-            strings = cells if types == {str} else _of_type(str, cells, types)
+            strings = _of_type(str, cells, types)
             self._characters += sum(map(len, strings))
             check_length(self._characters)
         else:
@@ -164,11 +164,14 @@ def _as_python_numbers(array: Array) -> Array:
 
 
 def _of_type(kind: type, cells: list[Any], types: set[type]) -> list[Any]:
+    """`types` are those of all `cells`. Knowing them spares a pass if none or all are `kind`."""
+    if types == {kind}:
+        return cells
     return [cell for cell in cells if type(cell) is kind] if kind in types else []
 
 
 def _are_small_integers(cells: list[Any], types: set[type]) -> bool:
-    integers = cells if types == {int} else _of_type(int, cells, types)
+    integers = _of_type(int, cells, types)
     return bool(min(integers) > -(2**64) and max(integers) < 2**64)
 
 
