@@ -28,7 +28,8 @@ class WriteError(AsynclogError, OSError):
     """Storage is failing.
 
     From a write or a flush, the record is accepted and still queued: do not send it again.
-    From `close`, the message says how many records were lost.
+    From `close`, the message says how many records were lost. As in any `OSError`, `errno` and
+    `filename` say what failed and where, and `__cause__` is the storage's own error.
     """
 
 
@@ -43,7 +44,12 @@ class WriterClosedError(AsynclogError, RuntimeError):
 class CorruptDataError(AsynclogError, ValueError):
     """Stored data is damaged or in another format.
 
-    `reason` says what was found and expected; `path` and `offset` say where, when known.
+    Args:
+        reason: What was found, and what was expected.
+        path: The file, if known.
+        offset: Where in the file, in bytes, if known.
+
+    Each argument is kept as an attribute of the same name.
     """
 
     def __init__(self, reason: str, path: str | None = None, offset: int | None = None) -> None:
@@ -60,7 +66,10 @@ class CorruptDataError(AsynclogError, ValueError):
 
 
 class TruncatedDataError(CorruptDataError):
-    """The data ends in the middle of a record. It may still be being written."""
+    """The data ends in the middle of a record. It may still be being written.
+
+    It has the arguments and attributes of `CorruptDataError`.
+    """
 
 
 class AsynclogWarning(UserWarning):

@@ -50,7 +50,10 @@ reset_after_fork(_Reopening, lambda owner: setattr(owner, "lock", threading.RLoc
 
 
 class FileWriter:
-    """Also what frameworks get as `writer.file_writer`, to hand over ready-made messages."""
+    """Owns one run's event writer, which it replaces after a `close`, and the run's warnings.
+
+    Frameworks also use it, as `writer.file_writer`, to hand over ready-made messages.
+    """
 
     def __init__(
         self,
@@ -71,7 +74,7 @@ class FileWriter:
         )
 
     def create_file(self) -> None:
-        """Scripts count on the directory from the start, and TensorBoard lists the run at once."""
+        """Make the run's file now: scripts expect the directory, and TensorBoard lists the run."""
         log = self.events._handle
         if self.enabled and not (is_url(self._log_dir) or log.is_in_child):
             os.makedirs(self._log_dir, exist_ok=True)
@@ -116,6 +119,8 @@ class FileWriter:
         return {tag: step + 1 for tag, step in last.items() if step != MIN_STEP}
 
     def add_event(self, event: Any, step: Any = None, walltime: Any = None) -> None:
+        """Write any library's `Event`, with this wall time and, if one is given, this step."""
+
         def write(events: EventWriter, _: str, when: Step) -> None:
             stamped = as_message(Event, event)
             number, stamped.wall_time = resolve(when)
@@ -126,6 +131,8 @@ class FileWriter:
         self.write("event", None, step, walltime, write)
 
     def add_summary(self, summary: Any, global_step: Any = None, walltime: Any = None) -> None:
+        """Write any library's `Summary` as one event."""
+
         def write(events: EventWriter, _: str, when: Step) -> None:
             step, wall_time = resolve(when)
             values = as_message(Summary, summary)
@@ -141,10 +148,11 @@ class FileWriter:
 
     @staticmethod
     def close_together(runs: Iterable[FileWriter]) -> None:
-        """Under one time limit, however many they are."""
+        """Close these runs under one time limit, however many they are."""
         EventLog.close_blocking(*(run.events._handle for run in runs))
 
     def reopen(self) -> None:
+        """If the run is closed, go on in a new file."""
         events, closed = self.events, self.events._handle
         if not closed.is_closed:
             return
@@ -180,7 +188,7 @@ class FileWriter:
         if not self.enabled:
             return
         with self.lenient(tag, f"this {kind} was not written"):
-            self._write_somewhere(kind, tag, self._when(step, walltime), write)
+            self._write_or_retag(kind, tag, self._as_step(step, walltime), write)
 
     @contextlib.contextmanager
     def lenient(self, tag: Any, consequence: str) -> Iterator[None]:
@@ -200,21 +208,21 @@ class FileWriter:
         self._notices.add(_NUMBERS.sub("", message) + (tag if type(tag) is str else ""), message)
         self._notices.emit()
 
-    def _write_somewhere(self, kind: str, tag: Any, when: Step, write: Write) -> None:
+    def _write_or_retag(self, kind: str, tag: Any, when: Step, write: Write) -> None:
         try:
-            self._write_open(tag, when, write)
+            self._write_reopening(tag, when, write)
         except InvalidValueError as error:
             if not isinstance(tag, str):
                 raise
             # The tag may be all that is wrong: it holds another kind, or it is empty.
             spare = f"{tag}/{kind}" if tag else kind
             try:
-                self._write_open(spare, when, write)
+                self._write_reopening(spare, when, write)
             except InvalidValueError:
                 raise error from None
             self.warn(tag, f"{error}; this {kind} was written under {show(spare)}")
 
-    def _write_open(self, tag: Any, when: Step, write: Write) -> None:
+    def _write_reopening(self, tag: Any, when: Step, write: Write) -> None:
         while True:
             self.reopen()
             try:
@@ -222,11 +230,11 @@ class FileWriter:
             except WriterClosedError:
                 pass  # by another thread, just now
 
-    def _when(self, step: Any, walltime: Any) -> Step:
-        number = 0 if step is None else self._whole(step)
-        return number if walltime is None else (number, self._seconds(walltime))
+    def _as_step(self, step: Any, walltime: Any) -> Step:
+        number = 0 if step is None else self._whole_step(step)
+        return number if walltime is None else (number, self._wall_time(walltime))
 
-    def _whole(self, step: Any) -> int:
+    def _whole_step(self, step: Any) -> int:
         try:
             number = int(step.item() if hasattr(step, "item") else step)
         except Exception:
@@ -236,7 +244,7 @@ class FileWriter:
             self.warn(None, f"global_step {show(step)} is not whole, and was cut to {number}")
         return number
 
-    def _seconds(self, walltime: Any) -> float | None:
+    def _wall_time(self, walltime: Any) -> float | None:
         try:
             if getattr(walltime, "shape", None) == ():
                 walltime = walltime.item()

@@ -8,8 +8,8 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, SupportsInt
 
 import numpy as np
 
@@ -40,6 +40,8 @@ from asynclog.errors import AsynclogWarning, QueueFullError, WriteError
 
 
 class _Config(EventWriterConfig):
+    """Settings that the user did not choose, so that messages do not advise changing them."""
+
     _is_users = False
 
 
@@ -137,7 +139,7 @@ class SummaryWriter:
         self,
         tag: str,
         scalar_value: Any,
-        global_step: Any = None,
+        global_step: SupportsInt | None = None,
         walltime: float | None = None,
         new_style: bool = False,
         double_precision: bool = False,
@@ -187,7 +189,7 @@ class SummaryWriter:
         self,
         main_tag: str,
         tag_scalar_dict: Any,
-        global_step: Any = None,
+        global_step: SupportsInt | None = None,
         walltime: float | None = None,
     ) -> None:
         """Draw several lines in one chart. Each is a sub-run, `<main_tag>_<key>`.
@@ -290,32 +292,32 @@ class SummaryWriter:
             self.all_writers.pop(run.get_logdir(), None)
 
     def add_custom_scalars_multilinechart(
-        self, tags: Any, category: str = "default", title: str = "untitled"
+        self, tags: Sequence[str], category: str = "default", title: str = "untitled"
     ) -> None:
         """Make the layout one chart, of the tags that match these patterns.
 
         Args:
             tags: Regular expressions.
             category: The heading above the chart.
-            title: The chart's own.
+            title: The chart's title.
         """
         with self.file_writer.lenient(None, "this layout was not written"):
             self.add_custom_scalars({category: {title: ["Multiline", tags]}})
 
     def add_custom_scalars_marginchart(
-        self, tags: Any, category: str = "default", title: str = "untitled"
+        self, tags: Sequence[str], category: str = "default", title: str = "untitled"
     ) -> None:
         """Make the layout one chart, of three tags: a value, its lower and its upper bound.
 
         Args:
             tags: The three tags, in that order.
             category: The heading above the chart.
-            title: The chart's own.
+            title: The chart's title.
         """
         with self.file_writer.lenient(None, "this layout was not written"):
             self.add_custom_scalars({category: {title: ["Margin", tags]}})
 
-    def add_custom_scalars(self, layout: Any) -> None:
+    def add_custom_scalars(self, layout: Mapping[str, Mapping[str, Sequence[Any]]]) -> None:
         """Arrange scalars: `{category: {title: ["Multiline" or "Margin", tags]}}`.
 
         Args:
@@ -331,7 +333,7 @@ class SummaryWriter:
         self,
         tag: str,
         img_tensor: Any,
-        global_step: Any = None,
+        global_step: SupportsInt | None = None,
         walltime: float | None = None,
         dataformats: str = "CHW",
     ) -> None:
@@ -350,7 +352,7 @@ class SummaryWriter:
         self,
         tag: str,
         img_tensor: Any,
-        global_step: Any = None,
+        global_step: SupportsInt | None = None,
         walltime: float | None = None,
         dataformats: str = "NCHW",
     ) -> None:
@@ -371,7 +373,7 @@ class SummaryWriter:
         tag: str,
         img_tensor: Any,
         box_tensor: Any,
-        global_step: Any = None,
+        global_step: SupportsInt | None = None,
         walltime: float | None = None,
         rescale: float = 1,
         dataformats: str = "CHW",
@@ -405,7 +407,7 @@ class SummaryWriter:
         self,
         tag: str,
         figure: Any,
-        global_step: Any = None,
+        global_step: SupportsInt | None = None,
         close: bool = True,
         walltime: float | None = None,
     ) -> None:
@@ -430,7 +432,7 @@ class SummaryWriter:
         self,
         tag: str,
         vid_tensor: Any,
-        global_step: Any = None,
+        global_step: SupportsInt | None = None,
         fps: float = 4,
         walltime: float | None = None,
         dataformats: str = "NTCHW",
@@ -459,7 +461,7 @@ class SummaryWriter:
         self,
         tag: str,
         snd_tensor: Any,
-        global_step: Any = None,
+        global_step: SupportsInt | None = None,
         sample_rate: float = 44100,
         walltime: float | None = None,
     ) -> None:
@@ -498,12 +500,16 @@ class SummaryWriter:
         self.file_writer.write_array("image", tag, step, walltime, make_draft, images)
 
     def add_tensor(
-        self, tag: str, tensor: Any, global_step: Any = None, walltime: float | None = None
+        self,
+        tag: str,
+        tensor: Any,
+        global_step: SupportsInt | None = None,
+        walltime: float | None = None,
     ) -> None:
         """Write an array bit for bit. No dashboard shows it.
 
         Args:
-            tag: The chart's name; `/` groups charts.
+            tag: The name to read it back by.
             tensor: Booleans or numbers, of any shape.
             global_step: A whole number; by default 0.
             walltime: Seconds since 1970; by default now.
@@ -518,18 +524,19 @@ class SummaryWriter:
         self,
         tag: str,
         values: Any,
-        global_step: Any = None,
+        global_step: SupportsInt | None = None,
         bins: Any = "tensorflow",
         walltime: float | None = None,
         max_bins: int | None = None,
     ) -> None:
-        """Write a distribution. `bins` is "tensorflow", or what `numpy.histogram` takes.
+        """Write a distribution.
 
         Args:
             tag: The chart's name; `/` groups charts.
             values: Real numbers of any shape. NaN and infinity are left out.
             global_step: A whole number; by default 0.
-            bins: That ladder of edges, a count up to 1,000,000, ascending edges or a rule's name.
+            bins: "tensorflow" for PyTorch's edges, which grow by a tenth each. Or a count up to
+                1,000,000, ascending edges, or the name of a rule of `numpy.histogram`.
             walltime: Seconds since 1970; by default now.
             max_bins: Merge neighbouring buckets down to about this many.
         """
@@ -547,7 +554,7 @@ class SummaryWriter:
         sum_squares: Any,
         bucket_limits: Any,
         bucket_counts: Any,
-        global_step: Any = None,
+        global_step: SupportsInt | None = None,
         walltime: float | None = None,
     ) -> None:
         """Write a histogram that is already counted: one right edge and one count a bucket.
@@ -555,12 +562,12 @@ class SummaryWriter:
         Args:
             tag: The chart's name; `/` groups charts.
             min: The smallest value.
-            max: The largest.
+            max: The largest value.
             num: How many there were.
             sum: Their sum.
             sum_squares: The sum of their squares.
             bucket_limits: The right edges, ascending.
-            bucket_counts: As many counts.
+            bucket_counts: The count of each bucket.
             global_step: A whole number; by default 0.
             walltime: Seconds since 1970; by default now.
         """
@@ -573,7 +580,11 @@ class SummaryWriter:
         self.file_writer.write("histogram", tag, global_step, walltime, write)
 
     def add_text(
-        self, tag: str, text_string: str, global_step: Any = None, walltime: float | None = None
+        self,
+        tag: str,
+        text_string: str,
+        global_step: SupportsInt | None = None,
+        walltime: float | None = None,
     ) -> None:
         """Write Markdown, under the tag `<tag>/text_summary`.
 
@@ -619,7 +630,7 @@ class SummaryWriter:
         self.file_writer.write("graph", None, None, None, write)
 
     @_taking_onnx_model_file
-    def add_onnx_graph(self, prototxt: Any) -> None:
+    def add_onnx_graph(self, prototxt: str | os.PathLike[str]) -> None:
         """Write the graph of an ONNX file. Needs torch, onnx and tensorboard.
 
         Args:
@@ -640,9 +651,9 @@ class SummaryWriter:
         mat: Any,
         metadata: Any = None,
         label_img: Any = None,
-        global_step: Any = None,
+        global_step: SupportsInt | None = None,
         tag: str = "default",
-        metadata_header: Any = None,
+        metadata_header: Sequence[str] | None = None,
     ) -> None:
         """Write vectors for the Projector, with labels and with thumbnails in NCHW order.
 
@@ -670,7 +681,7 @@ class SummaryWriter:
         tag: str,
         labels: Any,
         predictions: Any,
-        global_step: Any = None,
+        global_step: SupportsInt | None = None,
         num_thresholds: int = 127,
         weights: Any = None,
         walltime: float | None = None,
@@ -701,7 +712,7 @@ class SummaryWriter:
         false_negative_counts: Any,
         precision: Any,
         recall: Any,
-        global_step: Any = None,
+        global_step: SupportsInt | None = None,
         num_thresholds: int = 127,
         weights: Any = None,
         walltime: float | None = None,
@@ -733,8 +744,8 @@ class SummaryWriter:
         vertices: Any,
         colors: Any = None,
         faces: Any = None,
-        config_dict: Any = None,
-        global_step: Any = None,
+        config_dict: Mapping[str, Any] | None = None,
+        global_step: SupportsInt | None = None,
         walltime: float | None = None,
     ) -> None:
         """Write meshes or point clouds, of shape (B, N, 3).

@@ -8,6 +8,8 @@ from asynclog.errors import InvalidValueError
 
 
 class Codec(Protocol):
+    """Puts a payload into the frame of one record format, and takes it out again."""
+
     name: str
     max_payload_bytes: int
 

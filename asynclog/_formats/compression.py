@@ -100,6 +100,8 @@ class AutoDecompressor:
 
 
 class _Damage(Exception):
+    """A decompressor's error, and how far before the end of its input it was found."""
+
     def __init__(self, cause: Exception, bytes_from_end: int) -> None:
         self.cause = cause
         self.bytes_from_end = bytes_from_end
@@ -133,6 +135,8 @@ class _DeflateStream:
 
 
 class _XzStream:
+    """Owns the state of inflating one xz stream."""
+
     def __init__(self) -> None:
         import lzma  # some builds of Python lack it
 

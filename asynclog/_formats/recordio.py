@@ -35,6 +35,8 @@ _MAGIC_ARRAY = np.array(MAGIC_WORD, _WORD)
 
 
 class RecordIOCodec:
+    """The `Codec` of RecordIO."""
+
     name = "RecordIO"
     max_payload_bytes = MAX_LENGTH
 

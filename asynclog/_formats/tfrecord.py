@@ -32,6 +32,8 @@ def frame_parts(parts: Sequence[bytes | memoryview]) -> list[bytes | memoryview]
 
 
 class TFRecordCodec:
+    """The `Codec` of TFRecord."""
+
     name = "TFRecord"
     max_payload_bytes = 2**31 - 1  # the most that protobuf, and so TensorBoard, can parse
     verifies_payloads = True

@@ -74,7 +74,7 @@ class Session:
 
 
 class ConnectionLostError(ConnectionError):
-    pass
+    """The connection dropped during a request, whose result therefore cannot be trusted."""
 
 
 def _close(filesystem: Any, owner: int) -> None:

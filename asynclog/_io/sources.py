@@ -22,6 +22,8 @@ CHUNK_BYTES = 1 << 20  # hides the cost of a call or a thread hop, and still fit
 
 
 class Readable(Protocol):
+    """A blocking binary stream to read from."""
+
     def read(self, size: int, /) -> bytes: ...
 
 

@@ -37,6 +37,8 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class StoredFile:
+    """A file as a listing found it. Its size is that of the moment."""
+
     path: str  # as the storage knows it
     name: str  # as messages show it
     relative: str  # to the location, with `/`; empty if the location is this very file
@@ -52,6 +54,8 @@ class StoredFile:
 
 
 class Stream(Protocol):
+    """A stored file that is open for reading."""
+
     def read(self, size: int = -1, /) -> bytes: ...
 
 

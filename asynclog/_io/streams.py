@@ -11,6 +11,8 @@ from asynclog.errors import InvalidValueError
 
 
 class Writable(Protocol):
+    """A binary stream to write to."""
+
     def write(self, data: bytes, /) -> object: ...
 
 

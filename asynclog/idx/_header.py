@@ -31,6 +31,8 @@ _DIMENSION_BYTES = 4
 
 
 class Header(NamedTuple):
+    """What an IDX file says about its array. `dtype` is big-endian, as on disk."""
+
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 

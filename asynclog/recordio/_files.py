@@ -92,7 +92,11 @@ class MXRecordIO(ClosedOnExit):
             _close_all(outputs)
 
     def reset(self) -> None:
-        """Go back to the first record. A writer starts an empty file again."""
+        """Go back to the first record. A writer starts an empty file again.
+
+        Raises:
+            OSError: The file cannot be closed or opened again.
+        """
         self.close()
         self.open()
 
@@ -140,12 +144,14 @@ class MXRecordIO(ClosedOnExit):
             output.spill()
 
     def tell(self) -> int:
-        """The offset of the next record to be read or written."""
-        return (
-            (self._outputs or self._raise_unusable("w"))[0].position
-            if self.writable
-            else self._cursor
-        )
+        """The offset of the next record to be read or written.
+
+        Raises:
+            WriterClosedError: This is a writer, and it is closed.
+        """
+        if not self.writable:
+            return self._cursor
+        return (self._outputs or self._raise_unusable("w"))[0].position
 
     def __iter__(self) -> Iterator[bytes]:
         """Every payload from the first, whatever `read` has done."""
@@ -237,6 +243,9 @@ class MXIndexedRecordIO(MXRecordIO):
     def seek(self, idx: Any) -> None:
         """Make the record of the key `idx` the next that `read` returns.
 
+        Args:
+            idx: A key of the index.
+
         Raises:
             KeyError: The index has no such key.
             InvalidValueError: The file is closed, or open for writing.
@@ -247,6 +256,9 @@ class MXIndexedRecordIO(MXRecordIO):
 
     def read_idx(self, idx: Any) -> bytes:
         """The payload of the key `idx`. `read` then goes on from the record after it.
+
+        Args:
+            idx: A key of the index.
 
         Raises:
             KeyError: The index has no such key.

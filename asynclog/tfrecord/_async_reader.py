@@ -31,6 +31,8 @@ _BATCH_RECORDS = 2048
 
 
 class AsyncReadable(Protocol):
+    """A binary stream whose `read` is awaited."""
+
     def read(self, size: int, /) -> Awaitable[bytes]: ...
 
 
