@@ -37,7 +37,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class StoredFile:
-    """A file as a listing found it. Its size is that of the moment."""
+    """A file as a listing found it. It may have grown since."""
 
     path: str  # as the storage knows it
     name: str  # as messages show it

@@ -70,9 +70,13 @@ def pack(header: Sequence[Any], s: bytes | bytearray | memoryview) -> bytes:
 
 
 def unpack(s: bytes | bytearray | memoryview) -> tuple[IRHeader, bytes]:
-    """Split a record's payload `s` into its header and its body.
+    """Split a record's payload into its header and its body.
 
-    The header's label is a float, or a read-only float32 array.
+    Args:
+        s: The payload.
+
+    Returns:
+        The header, whose label is a float or a read-only float32 array, and the body.
 
     Raises:
         InvalidValueError: `s` is not bytes.
