@@ -20,7 +20,7 @@ from asynclog._io.storage import Storage, StoredFile
 from asynclog._reading.decoding import RunDecoder, parse_event
 from asynclog._reading.points import PointDecoder
 from asynclog._reading.resume import Purge, positions_by_number, surviving
-from asynclog._reading.scanning import DamagePolicy, OnDamage, Progress, read_frames
+from asynclog._reading.scanning import DamageAction, DamagePolicy, Progress, read_frames
 from asynclog._reading.selection import Selection
 from asynclog._summaries import graph, layout
 from asynclog.errors import CorruptDataError
@@ -135,7 +135,7 @@ class RunIndex:
         return unmarked
 
     def read_again(
-        self, on_damage: OnDamage, progress: Progress | None = None
+        self, on_damage: DamageAction, progress: Progress | None = None
     ) -> Iterator[tuple[DamagePolicy, Frames, Entries, NDArray[np.bool_]]]:
         """The second pass: each batch with its entries and their flags. The caller reports damage.
 

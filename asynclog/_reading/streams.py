@@ -15,6 +15,7 @@ from asynclog._reading.decoding import RunDecoder, decode_each, parse_event
 from asynclog._reading.index import STEPLESS_KINDS, RunIndex, Series, drop_values
 from asynclog._reading.resume import warn_of_drops
 from asynclog._reading.scanning import (
+    DamageAction,
     DamagePolicy,
     OnDamage,
     Progress,
@@ -99,7 +100,7 @@ def stream_values(
     storage: Storage,
     files: Iterable[StoredFile],
     selection: Selection,
-    on_damage: OnDamage,
+    on_damage: DamageAction,
     progress: Progress | None = None,
     *,
     as_written: bool = True,
@@ -120,7 +121,7 @@ def _standing_values(
     storage: Storage,
     files: list[StoredFile],
     decoder: RunDecoder,
-    on_damage: OnDamage,
+    on_damage: DamageAction,
     progress: Progress | None,
 ) -> Iterator[LoggedValue]:
     def is_wanted(series: Series) -> bool:

@@ -108,3 +108,14 @@ def test_recordio_without_images_has_no_labels(cli):
         writer.write(bytes(4) + b"any bytes at all, and more of them than a header has")
     report = json.loads(cli("info", "raw.rec", "--json").out)
     assert (report["records"], report["images"], "labels" in report) == (1, 0, False)
+
+
+@pytest.mark.parametrize(("options", "count"), [([], 3), (["--as-written"], 7)])
+def test_a_resume_applies_to_every_kind(cli, options, count):
+    for steps in (range(5), (1, 2)):
+        with EventWriter("logs", purge_step=steps[0]) as writer:
+            for step in steps:
+                writer.write_scalar("loss", step, 1)
+                writer.write_text("note", step, "a")
+    entries = json.loads(cli("info", "logs", "--json", *options).out)["runs"]["."]
+    assert [(entry["count"], entry["last_step"]) for entry in entries] == [(count, 2)] * 2
