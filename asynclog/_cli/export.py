@@ -11,11 +11,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from asynclog._io.storage import (
-    EVENT_FILE_MARK,
-    StoredFile,
-    open_storage,
-)
+from asynclog._io.storage import EVENT_FILE_MARK, StoredFile, open_storage
 from asynclog._reading.scalars import read_runs
 from asynclog._reading.selection import Selection
 from asynclog._reading.streams import stream_values

@@ -12,13 +12,7 @@ from google.protobuf.struct_pb2 import Value
 
 from asynclog._formats.tfrecord_scan import Damage, Frames
 from asynclog._reading.selection import Selection
-from asynclog._reading.values import (
-    Kind,
-    LoggedAudio,
-    LoggedHistogram,
-    LoggedImage,
-    LoggedValue,
-)
+from asynclog._reading.values import Kind, LoggedAudio, LoggedHistogram, LoggedImage, LoggedValue
 from asynclog._summaries import graph, hparams, text
 from asynclog._summaries.tensor_proto import DTYPE_CODES, to_array
 from asynclog.errors import CorruptDataError

@@ -108,7 +108,7 @@ async def _follow(
         await asyncio.sleep(poll_interval)
 
 
-class _Cursor:
+class FileCursor:
     """Owns how far one file has been read, and the start of a record that is not whole yet."""
 
     def __init__(self, name: str, on_damage: OnDamage) -> None:
@@ -118,12 +118,32 @@ class _Cursor:
         self.inflater = Inflater(name)
         self.scanner = FrameScanner(resync=self.policy.skips)
 
-    def advance(self, chunk: bytes, size: int) -> Iterator[Frames]:
+    def advance(self, chunk: bytes, file: StoredFile) -> Iterator[Frames]:
         self.position += len(chunk)
         self.overlap = (self.overlap + chunk[-_OVERLAP_BYTES:])[-_OVERLAP_BYTES:]
-        yield from map(self.scanner.feed, self.inflater.feed(chunk))
-        if self.position >= size:
-            yield self.scanner.pause()
+        for data in self.inflater.feed(chunk):
+            yield require_log(file, self.scanner.feed(data))
+        if self.position >= file.size:
+            yield require_log(file, self.scanner.pause())
+
+    def sum_up_damage(self, file: StoredFile) -> None:
+        if damage := self.inflater.damage(file.size):
+            self.policy.report(damage)
+        self.policy.sum_up()
+
+
+def read_if_there(storage: Storage, file: StoredFile, start: int, end: int) -> bytes:
+    try:
+        return storage.read_range(file, start, end)
+    except FileNotFoundError:  # `max_files` may have deleted it since the listing
+        return b""
+
+
+def files_if_any(storage: Storage) -> list[StoredFile]:
+    try:
+        return event_files(storage)
+    except FileNotFoundError:
+        return []
 
 
 class Follower:
@@ -141,7 +161,7 @@ class Follower:
         self._selection = selection
         self._on_damage = on_damage
         self._decoders: dict[str, RunDecoder] = {}
-        self._cursors: dict[str, dict[str, _Cursor]] = {}  # by run, and then by `relative`
+        self._cursors: dict[str, dict[str, FileCursor]] = {}  # by run, and then by `relative`
         self._watcher: FolderWatcher | None = None
         self._has_listed = self._in_outage = False
 
@@ -175,7 +195,7 @@ class Follower:
                 if not data.startswith(cursor.overlap):
                     cursor = self._start_again(file, "was replaced")
                     continue
-                batches = (require_log(file, each) for each in cursor.advance(chunk, file.size))
+                batches = cursor.advance(chunk, file)
                 items = (item for frames in batches for item in decode(decoder, frames))
                 has_more = True
                 while has_more:
@@ -183,9 +203,7 @@ class Follower:
                     has_more = len(turn) == _VALUES_PER_TURN
                     for value in reporting_damage(turn, cursor.policy):
                         yield value
-            if damage := cursor.inflater.damage(file.size):
-                cursor.policy.report(damage)
-            cursor.policy.sum_up()
+            cursor.sum_up_damage(file)
 
     def _changed_files(self) -> list[StoredFile]:
         if self._watcher:
@@ -205,10 +223,7 @@ class Follower:
         return [file for file in files if file.size != self._position_in(file)]
 
     def _list_files(self) -> list[StoredFile]:
-        try:
-            files = event_files(self._storage)
-        except FileNotFoundError:
-            files = []
+        files = files_if_any(self._storage)
         self._has_listed = True
         if len(files) > _MAX_FILES_LISTED and isinstance(self._storage, LocalStorage):
             self._watcher = FolderWatcher(
@@ -221,27 +236,24 @@ class Follower:
         cursor = self._cursors.get(file.run, {}).get(file.relative)
         return cursor.position if cursor else 0
 
-    def _cursor_of(self, file: StoredFile) -> _Cursor:
+    def _cursor_of(self, file: StoredFile) -> FileCursor:
         cursors = self._cursors.setdefault(file.run, {})
         if (cursor := cursors.get(file.relative)) is None:
-            cursor = cursors[file.relative] = _Cursor(file.name, self._on_damage)
+            cursor = cursors[file.relative] = FileCursor(file.name, self._on_damage)
         elif file.size < cursor.position:
             cursor = self._start_again(file, f"has shrunk to {file.size:,} bytes")
         return cursor
 
-    def _start_again(self, file: StoredFile, why: str) -> _Cursor:
+    def _start_again(self, file: StoredFile, why: str) -> FileCursor:
         warn(f"{file.name} {why}: reading it from the start again")
         del self._cursors[file.run][file.relative]
         return self._cursor_of(file)
 
-    async def _read(self, file: StoredFile, cursor: _Cursor) -> bytes:
+    async def _read(self, file: StoredFile, cursor: FileCursor) -> bytes:
         start = cursor.position - len(cursor.overlap)
         end = min(cursor.position + CHUNK_BYTES, file.size)
-        read = asyncio.to_thread(self._storage.read_range, file, start, end)
-        try:
-            return await (_finishing(read) if isinstance(self._storage, LocalStorage) else read)
-        except FileNotFoundError:
-            return b""
+        read = asyncio.to_thread(read_if_there, self._storage, file, start, end)
+        return await (_finishing(read) if isinstance(self._storage, LocalStorage) else read)
 
 
 async def _finishing(read: Coroutine[Any, Any, bytes]) -> bytes:

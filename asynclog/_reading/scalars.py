@@ -14,12 +14,7 @@ from asynclog._io.urls import Location, StorageOptions
 from asynclog._reading.decoding import RunDecoder
 from asynclog._reading.points import Batch, PointDecoder, read_batches
 from asynclog._reading.resume import Purge, positions_by_number, surviving, warn_of_drops
-from asynclog._reading.scanning import (
-    OnDamage,
-    Progress,
-    by_run,
-    check_on_damage,
-)
+from asynclog._reading.scanning import OnDamage, Progress, by_run, check_on_damage
 from asynclog._reading.selection import Names, Selection
 from asynclog._reading.values import LoggedValue
 

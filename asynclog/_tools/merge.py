@@ -15,16 +15,10 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from asynclog._events.sync_writer import EventWriter
-from asynclog._io.storage import (
-    ROOT_RUN,
-    RemoteStorage,
-    Storage,
-    StoredFile,
-    event_files,
-    open_storage,
-)
+from asynclog._io.storage import ROOT_RUN, RemoteStorage, Storage, StoredFile, open_storage
 from asynclog._io.urls import Location, StorageOptions
 from asynclog._metrics.merge_notes import Origin, note_of, note_origin
+from asynclog._reading.live import files_if_any
 from asynclog._reading.scanning import DamagePolicy, read_frames
 from asynclog._reading.selection import Names, Selection
 from asynclog._reading.streams import events_in
@@ -103,7 +97,7 @@ def _follow(merge: _Merge, storage: Storage, selection: Selection) -> None:
         # Before the listing, so that all that was written by then is in it.
         complete_until = time.time() - _GRACE_SECONDS
         try:
-            files = selection.files(_files_if_any(storage))
+            files = selection.files(files_if_any(storage))
             if not (files or has_answered):
                 warn(f"{storage.name} holds no event files to merge yet; waiting")
             has_answered = True
@@ -152,7 +146,7 @@ class _Merge:
     def _read_earlier_merge(self, target: Storage) -> int:
         """Take in what the merged run holds. Returns the interval that was inferred for it."""
         inferred_length = 0
-        for file in (file for file in _files_if_any(target) if file.run == ROOT_RUN):
+        for file in (file for file in files_if_any(target) if file.run == ROOT_RUN):
             if not file.relative:
                 raise InvalidValueError(f"{target.name} is a file; the merged run needs a folder")
             policy = DamagePolicy(file.name, "skip")
@@ -270,10 +264,3 @@ class _Merge:
         """Take out the steps that writing this one supersedes."""
         steps = [step for step in self._recent if step >= first]
         return {step: _Written(self._recent.pop(step), self._merged.pop(step)) for step in steps}
-
-
-def _files_if_any(storage: Storage) -> list[StoredFile]:
-    try:
-        return event_files(storage)
-    except FileNotFoundError:
-        return []

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from crc32c import crc32c
 
-from asynclog._formats.tfrecord_scan import FrameScanner
 from asynclog._formats.wire import INSERTING_WRITER
 from asynclog._io.sources import CHUNK_BYTES
-from asynclog._io.storage import RemoteStorage, Storage, StoredFile
+from asynclog._io.storage import Storage, StoredFile
 from asynclog._metrics.merge_notes import Interval, Origin, note_of
-from asynclog._reading.scanning import DamagePolicy, Inflater, read_frames, require_log
+from asynclog._reading.live import FileCursor, read_if_there
+from asynclog._reading.scanning import DamagePolicy, read_frames
 from asynclog._reading.streams import events_in
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog.proto import Event, SessionLog
@@ -49,16 +49,13 @@ class Report(NamedTuple):
         return [crc32c(text.encode()).to_bytes(4, "little") for text in texts]
 
 
-class _Cursor:
-    """Owns how far one file has been read, and its reports that are not yet handed on."""
+class _Cursor(FileCursor):
+    """Also owns the file's reports that are not yet handed on."""
 
     def __init__(self, file: StoredFile) -> None:
+        super().__init__(file.name, "skip")
         self.file = file
-        self.position = 0
         self.reports: deque[Report] = deque()
-        self.policy = DamagePolicy(file.name, "skip")
-        self.inflater = Inflater(file.name)
-        self.scanner = FrameScanner(resync=True)
         self.is_merged = False  # the result of a merge, which must not be counted again
         self.last_steps = 0, 0  # the two latest of events without notes
         self.has_inserts = False  # then a step that goes back replaces nothing
@@ -94,31 +91,16 @@ class Sources:
         """Read on until the cursor has a report. False if the file has no more for now."""
         file = cursor.file
         while not (cursor.reports or cursor.is_merged) and cursor.position < file.size:
-            size = min(max(cursor.position, _FIRST_READ_BYTES), CHUNK_BYTES)
-            if not (chunk := self._read(file, cursor.position, size)):
+            start = cursor.position
+            end = min(start + min(max(start, _FIRST_READ_BYTES), CHUNK_BYTES), file.size)
+            if not (chunk := read_if_there(self._storage, file, start, end)):
                 break
-            cursor.position += len(chunk)
-            batches = [cursor.scanner.feed(data) for data in cursor.inflater.feed(chunk)]
-            if cursor.position >= file.size:
-                batches.append(cursor.scanner.pause())
-                if damage := cursor.inflater.damage(file.size):
-                    cursor.policy.report(damage)
-            for frames in batches:
-                for event in events_in(require_log(file, frames), cursor.policy):
+            for frames in cursor.advance(chunk, file):
+                for event in events_in(frames, cursor.policy):
                     self._add(cursor, event)
-            cursor.policy.sum_up()
+            if cursor.position >= file.size:
+                cursor.sum_up_damage(file)
         return bool(cursor.reports)
-
-    def _read(self, file: StoredFile, start: int, size: int) -> bytes:
-        end = min(start + size, file.size)
-        try:
-            if isinstance(self._storage, RemoteStorage):
-                return self._storage.read_range(file, start, end)
-            with open(file.path, "rb") as stream:
-                stream.seek(start)
-                return stream.read(end - start)
-        except FileNotFoundError:  # `max_files` may have deleted it since the listing
-            return b""
 
     def _add(self, cursor: _Cursor, event: Event) -> None:
         note = note_of(event)

@@ -7,11 +7,12 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 import numpy as np
-from google.protobuf.struct_pb2 import Struct
 from numpy.typing import NDArray
 
+from asynclog._formats import wire
 from asynclog._formats.tfrecord import TFRECORD
 from asynclog._io.storage import Storage, open_storage
 from asynclog._io.urls import Location, StorageOptions
@@ -30,9 +31,6 @@ from asynclog._util.folder_names import folder_name
 from asynclog._util.warn import warn
 from asynclog.errors import InvalidValueError
 from asynclog.proto import Event
-from asynclog.proto.plugins_pb2 import HParamsPluginData
-from asynclog.proto.summary_pb2 import DATA_CLASS_TENSOR
-from asynclog.proto.tensor_pb2 import DT_FLOAT
 
 STATISTICS = "mean", "std", "min", "max"
 
@@ -219,8 +217,10 @@ def _reduce(
 
 def _write_run(folder: Path, tags: dict[str, _Moments], statistic: str, setting: HParams) -> None:
     with new_event_file(folder) as file:
-        if setting:
-            file.write(TFRECORD.encode(_hparams_event(setting).SerializeToString()))
+        if setting:  # makes the group a row of the HParams table, and of `compare_runs`
+            draft = hparams.draft(setting)
+            body = cast(wire.Parts, draft.encode(None, *draft.inputs))
+            file.write(TFRECORD.encode(b"".join([wire.event_head(time.time(), 0), *body])))
         for tag, moments in sorted(tags.items()):
             curve = moments.curve(statistic)
             with np.errstate(over="ignore"):  # TensorBoard's default loader shows only float32
@@ -234,19 +234,3 @@ def _write_run(folder: Path, tags: dict[str, _Moments], statistic: str, setting:
                     event.step, event.wall_time, value.simple_value = step, wall_time, number
                     payloads.append(event.SerializeToString())
                 file.write(TFRECORD.encode_many(payloads))
-
-
-def _hparams_event(setting: HParams) -> Event:
-    """Makes the group a row of the HParams table, and of `compare_runs`."""
-    data = HParamsPluginData()
-    values = Struct()
-    values.update(setting)
-    data.session_start_info.hparams.MergeFrom(values.fields)
-    event = Event(wall_time=time.time())
-    value = event.summary.value.add(tag=hparams.TAG)
-    value.metadata.plugin_data.plugin_name = "hparams"
-    value.metadata.plugin_data.content = data.SerializeToString()
-    value.metadata.data_class = DATA_CLASS_TENSOR
-    value.tensor.dtype = DT_FLOAT
-    value.tensor.tensor_shape.dim.add(size=0)  # the Python loader fails without a tensor
-    return event

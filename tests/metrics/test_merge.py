@@ -375,6 +375,9 @@ def test_following_real_workers_through_restarts_of_both(tmp_path):
         merger, new = start(*follow), serving(3)
         values += json.loads(steady.communicate()[0]) + json.loads(new.communicate()[0])
         rows = shown(lambda counts: sum(counts) == len(values))
+        # A worker's last step may have no requests, and so come after the total is reached.
+        last = max(value.step for value in read_values(tmp_path, runs="worker-*"))
+        until(lambda: read_scalars(tmp_path / "all")["."]["requests/count"].steps[-1] >= last)
         merger.send_signal(signal.SIGINT)
         assert (merger.communicate()[1], merger.returncode) == (b"", 130)
     assert all(step % 250 == 0 for _, step, _ in rows)
