@@ -35,7 +35,8 @@ def publish(module: str, *members: object) -> None:
     for member in members:
         if isinstance(member, type) and "._" in member.__module__:
             # Annotations are looked up in a class's module, so resolve them while that works.
-            if inspect.get_annotations(member):
+            # A `TypedDict` remembers their modules, and its subclasses need them as they are.
+            if inspect.get_annotations(member) and not typing.is_typeddict(member):
                 member.__annotations__ = typing.get_type_hints(member)
             member.__module__ = module
 

@@ -206,6 +206,7 @@ class Core:
         """Count what is pending as lost, and end every ticket. Safe from any thread."""
         if sys.is_finalizing():  # Python has stopped the worker, perhaps while it held the lock
             self._lock = threading.RLock()
+            cause = cause or self.failure or OSError(errno.ECANCELED, "Python is exiting")
         stall = f"storage made no progress for {self._config.close_timeout:g} s"
         cause = cause or self.failure or OSError(errno.ETIMEDOUT, stall)
         with self._lock:

@@ -27,10 +27,11 @@ from asynclog._writer.waiting import (
     burst,
     seconds_until_timeout,
 )
-from asynclog._writer.worker import Worker
+from asynclog._writer.worker import Worker, is_our_thread
 from asynclog.errors import QueueFullError, WriteError
 
 _CLOSED = "the writer is closed"
+_IDLE_SECONDS = 0.5  # how long exit waits for the threads to finish the steps that they are in
 
 
 class _Pipeline:
@@ -99,7 +100,10 @@ def _drain_for_exit(pipelines: Iterable[_Pipeline] = _live_pipelines) -> None:
             pipeline.core.submit(ticket)
             tickets.append((pipeline.core, ticket))
     block_until_drained(tickets)
+    deadline = monotonic() + _IDLE_SECONDS
     for pipeline in pipelines:
+        if pipeline.core.loss is None and not is_our_thread():
+            pipeline.worker.wait_until_idle(deadline)
         if (error := pipeline.take_loss()) is not None:
             pipeline.sink.status.warnings.pending.append(f"at exit: {error}")
         pipeline.sink.status.warnings.emit_without_raising()  # or one would stop the others

@@ -116,6 +116,11 @@ class Worker:
         if self.seconds_until_due() <= 0:
             sleep(_HANDOVER_SECONDS)
 
+    def wait_until_idle(self, deadline: float) -> None:
+        """Python may soon stop the thread. In mid-step, no caller could take over its tasks."""
+        while self.has_thread and self.seconds_until_due() <= 0 and monotonic() < deadline:
+            sleep(_HANDOVER_SECONDS)
+
     def bind_to_caller(self) -> bool:
         """Move the idle thread to the caller's processor. Returns whether it is there."""
         cpu, thread_id = affinity.current_cpu(), self._thread_id

@@ -19,8 +19,10 @@ def test_a_caught_ctrl_c_at_random_moments_leaves_the_writer_usable(tmp_path, fa
         def interrupt(_, frame):
             global armed
             # asyncio's own code cannot take an interrupt at every point, and is not under test.
-            if "asyncio" in frame.f_code.co_filename:
-                return signal.setitimer(signal.ITIMER_REAL, 1e-5)
+            while frame and frame.f_code.co_name != "round":
+                frame = None if "asyncio" in frame.f_code.co_filename else frame.f_back
+            if frame is None:
+                return signal.setitimer(signal.ITIMER_REAL, 1e-4)
             armed = False
             raise KeyboardInterrupt
         signal.signal(signal.SIGALRM, interrupt)

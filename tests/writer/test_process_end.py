@@ -83,11 +83,14 @@ def test_ctrl_c_in_a_tight_loop_loses_nothing(tmp_path):
         import signal
         signal.signal(signal.SIGINT, signal.default_int_handler)
         writer = EventWriter(logdir, auto_flush=False, flush_interval=3600)
-        try:
+        def log():  # Python 3.14 can skip the `finally` around a loop that Ctrl-C ends
+            global step
             for step in range(10**8):
                 writer.write_scalar("x", step, 1.0)
                 if step == 1000:
                     print("running", flush=True)
+        try:
+            log()
         finally:
             print(step)
     """
