@@ -216,15 +216,18 @@ class Store:
                 continue
             self._unready_since = None
             parts = self._encode(head)
-            if payloads and (callable(parts) or sum(map(len, parts or ())) >= LARGE_BYTES):
-                break  # these can fail for a reason of their own, so they go alone
+            # Side files and large records can fail for a reason of their own, so they go alone.
             if callable(parts):
+                if payloads:
+                    break
                 parts = parts(self._sink)
+            length = sum(map(len, parts or ()))
+            if payloads and length >= LARGE_BYTES:
+                break
             backlog.popleft()
             if parts is None:
                 self._core.commit(head.cost, dropped=1)
                 continue
-            length = sum(map(len, parts))
             self._core.commit(head.cost - length - RECORD_OVERHEAD)  # the payload is all that stays
             if length >= LARGE_BYTES:
                 return Chunk.of_parts(parts, head.record)

@@ -61,7 +61,7 @@ def start_thread(target: Callable[[], None], name: str) -> threading.Thread | No
     started: SimpleQueue[threading.Thread | None] = SimpleQueue()
     try:
         # Ctrl-C inside `Thread.start` can leave its locks held. Only the main thread gets Ctrl-C.
-        _thread.start_new_thread(start, ())
+        start() if is_from_ours else _thread.start_new_thread(start, ())
     except RuntimeError:
         return None
     return started.get()
