@@ -73,6 +73,10 @@ def note_of(event: Event) -> Interval | Origin | None:
     return interval if interval and 0 < interval.covered <= interval.length else None
 
 
+def has_note(value: Summary.Value) -> bool:
+    return bool(_attached_to(value))
+
+
 def series_of(
     value: Summary.Value,
 ) -> tuple[type[Observations | Counter | Gauge], Distribution] | None:

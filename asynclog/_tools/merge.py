@@ -8,6 +8,7 @@ place of the earlier ones.
 
 from __future__ import annotations
 
+import bisect
 import errno
 import math
 import time
@@ -113,6 +114,26 @@ def _follow(merge: _Merge, storage: Storage, selection: Selection) -> None:
         time.sleep(_POLL_SECONDS)
 
 
+class _Resumes:
+    """Owns how far back each of a run's files has gone. The files are read side by side."""
+
+    def __init__(self) -> None:
+        # Both ascend: a file that went back less far than a later one makes no difference.
+        self._names: list[str] = []
+        self._steps: list[float] = []
+
+    def add(self, report: Report) -> None:
+        name, step = report.file.basename, report.replaces_after
+        index = bisect.bisect_left(self._names, name)
+        if index == len(self._names) or step < self._steps[index]:
+            outdone = slice(bisect.bisect_left(self._steps, step), bisect.bisect(self._names, name))
+            self._names[outdone], self._steps[outdone] = [name], [step]
+
+    def later_file_replaces(self, report: Report) -> bool:
+        index = bisect.bisect(self._names, report.file.basename)
+        return index < len(self._names) and report.step > self._steps[index]
+
+
 class _Merge:
     """Owns the merged run's recent steps, and the reports of those and of the steps to come."""
 
@@ -127,7 +148,8 @@ class _Merge:
         self._reports: defaultdict[int, list[Report]] = defaultdict(list)
         self._changed: set[int] = set()  # steps with a report that is not in the merged run
         self._first_length: int | None = None
-        self._newest: dict[str, Report] = {}  # by run, the latest that can replace others
+        self._incomplete: set[int] = set()  # changed steps that lack a report which they once had
+        self._resumes: defaultdict[str, _Resumes] = defaultdict(_Resumes)  # by run
         # The fingerprints in each step of the merged run. Those of settled steps are kept only
         # until the workers' files have been read once.
         self._merged: dict[int, bytes] = {}
@@ -139,6 +161,10 @@ class _Merge:
             self._write_changed(complete_until, before=report.step)
             self._accept(report)
         self._write_changed(complete_until, before=math.inf)
+        if self._incomplete:
+            problem = f"step {min(self._incomplete)} is left as it is, though it has new values"
+            self._warnings.add("deleted", f"{problem}: a run that it was made of is gone")
+            self._incomplete.clear()
         self._merged = {step: self._merged[step] for step in self._recent}
         self._writer.flush()
         self._warnings.emit()
@@ -170,7 +196,7 @@ class _Merge:
         step, is_new = report.step, self._is_new(report)
         if step > self._settled_until:
             self._reports[step].append(report)
-            if is_new:
+            if is_new or step in self._incomplete:
                 self._changed.add(step)
         elif is_new:
             self._warnings.add(
@@ -184,20 +210,18 @@ class _Merge:
 
     def _apply_resume(self, report: Report) -> Report:
         """With `step=` a run can go back, and as in TensorBoard that replaces its later steps."""
-        run = report.file.run
-        newest = self._newest.get(run, report)
-        if report.file.basename < newest.file.basename:  # files are read side by side, by step
-            return report._replace(is_replaced=report.step > newest.replaces_after)
-        if report.replaces_after < math.inf:
-            self._newest[run] = report
+        run, name = report.file.run, report.file.basename
         for step in [step for step in self._reports if step > report.replaces_after]:
             self._reports[step] = [
-                each._replace(is_replaced=True) if each.file.run == run else each
+                each._replace(is_replaced=True)
+                if each.file.run == run and each.file.basename <= name
+                else each
                 for each in self._reports[step]
             ]
-            if any(map(self._is_new, self._reports[step])):
+            if step in self._incomplete or any(map(self._is_new, self._reports[step])):
                 self._changed.add(step)
-        return report
+        self._resumes[run].add(report)
+        return report._replace(is_replaced=self._resumes[run].later_file_replaces(report))
 
     def _check_alike(self, report: Report) -> None:
         length, _, has_clock_step = report.interval
@@ -230,9 +254,11 @@ class _Merge:
                         Event(step=first, wall_time=time.time(), session_log=restart)
                     )
             last = max(superseded, default=first)
-            for step in sorted({*superseded, *(s for s in self._changed if s <= last)}):
+            # From `before` on, some of a step's reports may still be unread.
+            due = {step for step in self._changed if step <= last and step < before}
+            for step in sorted({*superseded, *due}):
                 written = superseded.get(step)
-                if step in self._changed or written is None:
+                if step in due or written is None:
                     written = self._merge(step, written)
                 self._writer.write_event(written.event)
                 self._remember(*written)
@@ -243,12 +269,11 @@ class _Merge:
         self._changed.remove(step)
         reports = self._reports[step]
         marks = [mark for report in reports for mark in report.fingerprints()]
-        if earlier and 4 * sum(m in earlier.fingerprints for m in marks) < len(
-            earlier.fingerprints
-        ):
-            problem = f"step {step} is left as it is, though it has new values"
-            self._warnings.add("deleted", f"{problem}: a run that it was made of is gone")
+        had = earlier.fingerprints if earlier else b""
+        if earlier and 4 * sum(mark in had for mark in marks) < len(had):
+            self._incomplete.add(step)  # the rest may come later in its file
             return earlier
+        self._incomplete.discard(step)
         event, fingerprints = self._merger.merge(step, reports), b"".join(marks)
         note_origin(event, Origin(self._sources.inferred_length, fingerprints))
         return _Written(event, fingerprints)

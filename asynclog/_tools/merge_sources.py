@@ -15,7 +15,7 @@ from crc32c import crc32c
 from asynclog._formats.wire import INSERTING_WRITER
 from asynclog._io.sources import CHUNK_BYTES
 from asynclog._io.storage import Storage, StoredFile
-from asynclog._metrics.merge_notes import Interval, Origin, note_of
+from asynclog._metrics.merge_notes import Interval, Origin, has_note, note_of
 from asynclog._reading.live import FileCursor, read_if_there
 from asynclog._reading.scanning import DamagePolicy, read_frames
 from asynclog._reading.streams import events_in
@@ -110,7 +110,9 @@ class Sources:
             cursor.purges_after = min(cursor.purges_after, event.step - 1)
         elif not event.summary.value:
             cursor.has_inserts |= event.source_metadata.writer == INSERTING_WRITER
-        elif note or _has_clock_step(event):
+        elif not note and cursor.has_inserts and any(map(has_note, event.summary.value)):
+            pass  # the points of an earlier report, written again after a late step
+        elif note or (_has_clock_step(event) and not cursor.has_inserts):
             interval = note or self._inferred_interval(cursor, event.step)
             # A worker that stops between two multiples belongs to the interval that it cut short.
             multiples = -(-round(event.wall_time * 1000) // interval.length)

@@ -205,7 +205,7 @@ async def test_runs_with_steps_of_their_own_are_merged_by_step(tmp_path):
         merge_runs(tmp_path, tmp_path / "mixed")
 
 
-@pytest.mark.filterwarnings("ignore:.*(step|no Aggregator wrote):asynclog.AsynclogWarning")
+@pytest.mark.filterwarnings("ignore:.*follows step:asynclog.AsynclogWarning")
 @pytest.mark.parametrize("merges_meanwhile", [False, True])
 @pytest.mark.parametrize(
     ("lives", "standing"),
@@ -224,9 +224,8 @@ async def test_steps_that_a_resume_replaced_are_not_merged(
     for index, (steps, writing) in enumerate(lives):
         span = index * 100, index * 100 + 10 * len(steps)
         await serve(tmp_path / "resumed", *span, step=iter(steps).__next__, writing=writing)
-        if merges_meanwhile:
+        if merges_meanwhile or index == len(lives) - 1:
             merge_runs(tmp_path, tmp_path / "all")
-    merge_runs(tmp_path, tmp_path / "all")
     assert merge_runs(tmp_path, tmp_path / "all") == 0
     expected = [10 + 1000 * (step in standing) for step in range(1, 8)]
     assert charts(tmp_path / "all")["hits/count"] == expected
@@ -383,3 +382,28 @@ def test_following_real_workers_through_restarts_of_both(tmp_path):
     assert all(step % 250 == 0 for _, step, _ in rows)
     assert max(charts(tmp_path / "all")["seconds/max"]) == np.float32(max(values))
     assert merge_runs(tmp_path, tmp_path / "all") == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*without a purge marker:asynclog.AsynclogWarning")
+@pytest.mark.parametrize("seed", range(25))
+async def test_merging_along_the_way_gives_what_one_merge_gives(tmp_path, seed):
+    rng, source = np.random.default_rng(seed), tmp_path / "workers"
+    for life in range(5):
+        steps = (1 + rng.permutation(9)[: rng.integers(1, 5)]).tolist()
+        writing = [{}, {"out_of_order": "insert"}, {"purge_step": min(steps)}][rng.integers(3)]
+        steps = steps if "out_of_order" in writing else sorted(steps)
+        span = life * 100, life * 100 + 10 * len(steps)
+        run = source / "abc"[rng.integers(3)]
+        await serve(run, *span, 10**life, step=iter(steps).__next__, writing=writing)
+        merge_runs(source, tmp_path / "along")
+    merge_runs(source, tmp_path / "once")
+    totals = {}
+    for run in read_scalars(source).values():
+        hits = run["hits/count"]
+        for step, count in dict(
+            zip(hits.steps, hits.values, strict=True)
+        ).items():  # the last holds
+            totals[step] = totals.get(step, 0) + count
+    for name in ("once", "along"):
+        merged = read_scalars(tmp_path / name)["."]["hits/count"]
+        assert dict(zip(merged.steps, merged.values, strict=True)) == totals, name
