@@ -27,7 +27,6 @@ def started(*arguments, **environment):
         **pipes,
         text=True,
         env=os.environ | environment,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # even under nohup
     ) as process:
         try:
             yield process
@@ -101,7 +100,6 @@ def test_tail_ends_quietly_when_ctrl_c_comes_just_as_a_read_returns(tmp_path):
             signal.raise_signal(signal.SIGINT)
             return result(future)
 
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         concurrent.futures.Future.result = interrupted
         sys.exit(main(["tail", logdir]))
     """
