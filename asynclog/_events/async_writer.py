@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from time import monotonic
 from typing import Any
 
 from asynclog._events.arguments import Chart, Gathered, NamedArrays, Scalar
@@ -155,8 +154,8 @@ class AsyncEventWriter(AsyncWriter):
             QueueFullError, WriterClosedError: The event was not accepted.
         """
         log = self._handle
-        if log.is_buffered and log.encoder.offer_scalar(tag, step, value, log.offer):
-            if monotonic() > burst.ends_at:
+        if log.is_buffered and (now := log.encoder.offer_scalar(tag, step, value, log.offer)):
+            if now > burst.ends_at:
                 await log.yield_to_loop()
         elif log.enabled:
             await log.put(log.encoder.scalar(tag, step, value))

@@ -69,24 +69,28 @@ class EventEncoder:
         self._templated_tags = 0
         self._first_hparams: object = None
 
-    def offer_scalar(self, tag: Any, step: Any, value: Any, offer: Callable[[bytes], bool]) -> bool:
-        """The quickest way for the usual buffered scalar. After False, nothing has changed."""
+    def offer_scalar(
+        self, tag: Any, step: Any, value: Any, offer: Callable[[bytes], bool]
+    ) -> float:
+        """The quickest way for the usual buffered scalar.
+
+        Returns the event's wall time; or 0 if it was not taken, and then nothing has changed.
+        """
         try:
             state, template = self._single[tag]
-            high_bits, middle, pack = template.block
-            if (
-                type(step) is int
-                and step >> 7 == high_bits
-                and state.last_step < step
-                and type(value) in PLAIN_NUMBERS
-                # This is `template.event`, without the cost of the call.
-                and offer(pack(0x09, time(), 0x10, step & 127 | 128, middle, value))
-            ):
-                state.last_step = step
-                return True
+            if type(step) is int and state.last_step < step and type(value) in PLAIN_NUMBERS:
+                now = time()
+                high_bits, middle, pack = template.block
+                if step >> 7 == high_bits:  # `template.event`, without the cost of the call
+                    payload = pack(0x09, now, 0x10, step & 127 | 128, middle, value)
+                else:
+                    payload = template.event(now, step, value)
+                if offer(payload):
+                    state.last_step = step
+                    return now
         except (KeyError, TypeError, *scalar.OUT_OF_RANGE):
             pass
-        return False
+        return 0.0
 
     def scalar(self, tag: Any, step: Any, value: Any) -> Record:
         # The usual call, with a known tag, a rising step and a plain number, ends in this block.

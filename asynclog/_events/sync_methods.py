@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from time import monotonic
 from typing import Any, ClassVar
 
 from asynclog._events.arguments import Chart, Gathered, NamedArrays, Scalar
@@ -33,8 +32,8 @@ class SyncMethods:
         """
         log = self._handle
         may_offer = log.is_buffered or not self._waits
-        if may_offer and log.encoder.offer_scalar(tag, step, value, log.offer):
-            if monotonic() > log.yield_gil_at:
+        if may_offer and (now := log.encoder.offer_scalar(tag, step, value, log.offer)):
+            if now > log.yield_gil_at:
                 log.yield_gil()
         elif log.enabled:
             log.put_blocking(log.encoder.scalar(tag, step, value), wait=self._waits)

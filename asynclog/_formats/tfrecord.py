@@ -41,14 +41,15 @@ class TFRecordCodec:
     def encode(self, payload: bytes) -> bytes:
         return b"".join((header(len(payload)), payload, _CRC.pack(masked_crc(payload))))
 
-    def encode_many(self, payloads: Sequence[bytes]) -> bytes:
+    def encode_many(self, payloads: Sequence[bytes], sizes: Sequence[int] = ()) -> bytes:
+        """`sizes` are the payloads' own, if the caller has them."""
         if len(payloads) < _BULK_RECORDS:
             parts: list[bytes] = []
             for payload in payloads:
                 parts += header(len(payload)), payload, _CRC.pack(masked_crc(payload))
         else:
             parts = [b""] * (3 * len(payloads))
-            parts[0::3] = map(header, map(len, payloads))
+            parts[0::3] = map(header, sizes or map(len, payloads))
             parts[1::3] = payloads
             parts[2::3] = masked_crcs(payloads).astype("<u4", copy=False).view("V4").tolist()
         return b"".join(parts)

@@ -356,9 +356,8 @@ class Core:
         with self._lock:
             for ticket in tickets:
                 if error is None or ticket.since is None:
-                    ticket.since = (
-                        ticket.since and monotonic()
-                    )  # progress, for those closing with it
+                    if ticket.since is not None:  # progress, for those closing with it
+                        ticket.since = monotonic()
                     ticket.complete(error)
                     self._blocked.discard(ticket)
                 elif self.seconds_until_timeout(self.last_progress(ticket), error) <= 0:

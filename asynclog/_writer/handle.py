@@ -21,11 +21,12 @@ from asynclog._writer.sink import NoSink, Sink
 from asynclog._writer.store import Store
 from asynclog._writer.ticket import Operation, Ticket
 from asynclog._writer.waiting import (
-    TURN_SECONDS,
     Waiter,
     block_until_drained,
     burst,
+    is_over,
     seconds_until_timeout,
+    turn_end,
 )
 from asynclog._writer.worker import Worker, is_our_thread
 from asynclog.errors import QueueFullError, WriteError
@@ -208,7 +209,7 @@ class Handle:
             await self._wait(ticket)
         if self.warnings.pending:
             self.warnings.emit()
-        if monotonic() > burst.ends_at:
+        if is_over(burst.ends_at):
             await waiter.yield_to_loop()
 
     async def flush(self, *, durable: bool) -> None:
@@ -273,14 +274,14 @@ class Handle:
             self._warn_of(failure)
             if (loop := asyncio._get_running_loop()) is not None:
                 self._waiter.watch(loop)
-            if monotonic() > self.yield_gil_at:
+            if is_over(self.yield_gil_at):
                 self.yield_gil()
         if self.warnings.pending:
             self.warnings.emit()
 
     def yield_gil(self) -> None:
         self._pipeline.worker.yield_gil()
-        self.yield_gil_at = monotonic() + TURN_SECONDS
+        self.yield_gil_at = turn_end()
 
     def flush_blocking(self, *, durable: bool) -> None:
         if durable or not self._core.is_empty():

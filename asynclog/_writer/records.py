@@ -68,8 +68,9 @@ class Chunk:
         self._furthest = 0
 
     @classmethod
-    def of_payloads(cls, payloads: Sequence[bytes]) -> Chunk:
-        return cls(TFRECORD.encode_many(payloads), sizes=[*map(len, payloads)])
+    def of_payloads(cls, payloads: Sequence[bytes], sizes: Sequence[int] = ()) -> Chunk:
+        sizes = sizes or [*map(len, payloads)]
+        return cls(TFRECORD.encode_many(payloads, sizes), sizes=sizes)
 
     @classmethod
     def of_parts(cls, parts: Parts, source: DeferredRecord) -> Chunk:

@@ -45,12 +45,13 @@ _LOOKAHEAD = 4
 _SLOW_ENCODING_SECONDS = 0.001
 # How long a large record that does not fit may hold up the others.
 _NO_ROOM_SECONDS = 5.0
-_QUICK_POLL_SECONDS, _SLOW_POLL_SECONDS = (
-    1e-4,
-    0.01,
-)  # of a device: if a call waits, and if not
+# How often a device is asked: if a call waits, and if not.
+_QUICK_POLL_SECONDS, _SLOW_POLL_SECONDS = 1e-4, 0.01
 _TIME_FOR_THE_REST = 0.25  # of `close_timeout`, once a device has been given up
 _INLINE_PAUSE_SECONDS = 10.0  # after a slow write on a caller
+
+# Payloads and their sizes. For scalars, each further pass of `len` would cost about 2%.
+_Encoded = tuple[list[bytes], list[int]]
 
 
 class _Entry:
@@ -95,7 +96,7 @@ class Store:
         self._sink = sink
         self._config = config
         self._worker = worker
-        self._backlog: deque[list[bytes] | _Entry] = deque()
+        self._backlog: deque[_Encoded | _Entry] = deque()
         self._chunk: Chunk | None = None
         self._committed = 0  # the records of the chunk that the core already counts as written
         self._chunk_failed_at = math.inf
@@ -143,14 +144,16 @@ class Store:
 
     def _add_to_backlog(self, records: list[Any]) -> None:
         if len(records) == 1 and type(records[0]) is bytes:  # an awaited write
-            return self._backlog.append(records)
+            return self._backlog.append((records, [len(records[0])]))
         for kind, run in itertools.groupby(records, type):
             if kind is not bytes:
                 self._backlog.extend(map(_Entry, run))
                 continue
             payloads = list(run)
-            count = min(BATCH_BYTES // (max(map(len, payloads)) + 1) + 1, _BATCH_RECORDS)
-            self._backlog.extend(payloads[at : at + count] for at in range(0, len(payloads), count))
+            sizes = [*map(len, payloads)]
+            count = min(BATCH_BYTES // (max(sizes) + 1) + 1, _BATCH_RECORDS)
+            for at in range(0, len(payloads), count):
+                self._backlog.append((payloads[at : at + count], sizes[at : at + count]))
 
     def _store_chunk(self) -> None:
         chunk = self._chunk = self._chunk or self._next_chunk()
@@ -196,14 +199,17 @@ class Store:
         """Encode from the head of the backlog until there is enough for one write."""
         backlog = self._backlog
         payloads: list[bytes] = []
+        sizes: list[int] = []
         size, deadline = 0, monotonic() + _GATHER_SECONDS
         while backlog and size < BATCH_BYTES and len(payloads) < _BATCH_RECORDS:
             head = backlog[0]
-            if isinstance(head, list):
-                if payloads and len(head[0]) >= LARGE_BYTES:
+            if isinstance(head, tuple):
+                more_payloads, more_sizes = head
+                if payloads and more_sizes[0] >= LARGE_BYTES:
                     break
-                payloads += head
-                size += sum(map(len, head))
+                payloads += more_payloads
+                sizes += more_sizes
+                size += sum(more_sizes)
                 backlog.popleft()
                 continue
             if payloads and (head.cost >= LARGE_BYTES or monotonic() > deadline):
@@ -232,14 +238,15 @@ class Store:
             if length >= LARGE_BYTES:
                 return Chunk.of_parts(parts, head.record)
             payloads.append(b"".join(parts))
+            sizes.append(length)
             size += length
         if not payloads:
             return None
-        chunk = Chunk.of_payloads(payloads)
+        chunk = Chunk.of_payloads(payloads, sizes)
         if chunk.size > (room := self._sink.room()):
             count = bisect.bisect_left(record_ends(chunk.sizes), room) + 1
             if rest := payloads[count:]:
-                backlog.appendleft(rest)
+                backlog.appendleft((rest, sizes[count:]))
                 chunk = Chunk.of_payloads(payloads[:count])
         return chunk
 

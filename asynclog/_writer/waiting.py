@@ -12,7 +12,7 @@ import math
 import sys
 import threading
 from collections.abc import Sequence
-from time import monotonic
+from time import monotonic, time
 
 from asynclog._writer.affinity import yield_cpu
 from asynclog._writer.config import as_timeout
@@ -32,6 +32,19 @@ _LONGEST_PAUSE = 1.0  # of bounded waits, while storage stays slow
 _LONGEST_WATCH = 0.05
 # When other programs take the yielded processor, they cost at most one part in this many.
 _LOST_CPU_SHARE = 20
+
+
+def turn_end() -> float:
+    """When a turn that begins now ends. It is on the wall clock, which a scalar reads anyway."""
+    return time() + TURN_SECONDS
+
+
+def is_over(ends_at: float) -> bool:
+    """Whether that turn has ended, or the clock has been set back since it began.
+
+    The scalars' fast path only compares, but it leaves for this check once in every batch.
+    """
+    return not 0 < ends_at - time() < 2 * TURN_SECONDS
 
 
 class _Burst(threading.local):
@@ -148,7 +161,7 @@ class Waiter:
             await asyncio.sleep(0)
         else:  # the first write of a burst need not cost a turn
             asyncio.get_running_loop().call_soon(_end_burst)
-            burst.ends_at = monotonic() + TURN_SECONDS
+            burst.ends_at = turn_end()
 
     def watch(self, loop: asyncio.AbstractEventLoop, since: float | None = None) -> None:
         """Have the loop hand over the interpreter lock now and then, while anything is pending."""

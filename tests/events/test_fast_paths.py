@@ -49,11 +49,14 @@ def encoded(tag, step, draft):
 @seeded
 @given(tags, st.lists(st.tuples(steps, floats), min_size=1, max_size=6))
 def test_scalar(tag, points):
-    events = new_encoder()
+    events, awaited = new_encoder(), new_encoder()
     neighbours = [(min(step + 1, 2**63 - 1), value) for step, value in points]
     for step, value in sorted(points + neighbours):
         expected = built(step, {"tag": tag, "simple_value": value})
-        assert events.scalar(tag, step, value) == expected.SerializeToString()
+        offered = []
+        if not events.offer_scalar(tag, step, value, lambda p, to=offered: not to.append(p)):
+            offered.append(events.scalar(tag, step, value))
+        assert offered == [expected.SerializeToString()] == [awaited.scalar(tag, step, value)]
 
 
 @seeded

@@ -55,8 +55,8 @@ async def test_slow_and_quick_encodings_land_in_call_order(tmp_path):
 async def test_a_tight_loop_of_buffered_writes_gives_way(tmp_path, monkeypatch, kind):
     # On this clock each call takes 0.1 ms, however slow the machine is.
     calls = 0
-    for module in ("_writer.handle", "_writer.waiting", "_events.async_writer"):
-        monkeypatch.setattr(f"asynclog.{module}.monotonic", lambda: calls * 1e-4)
+    for module in ("_writer.waiting", "_events.encoder"):
+        monkeypatch.setattr(f"asynclog.{module}.time", lambda: 1e9 + calls * 1e-4)
     turns = []
 
     async def other_task():
