@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from array import array
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from asynclog.proto import HistogramProto
 
 LARGEST = float(np.finfo(np.float32).max)  # a chart holds float32
 SMALLEST = 1e-38  # percentiles take anything nearer to zero for zero
+_SMALLEST_BITS = int(np.float64(SMALLEST).view(np.int64))
 
 # Enough to spread the cost of NumPy's calls, and little enough to fold in about 0.1 ms.
 _BATCH = 1024
@@ -166,41 +167,37 @@ def _of_block(numbers: Array, weights: Array | None) -> Distribution:
     squares *= squares
     if weights is not None:
         squares *= weights
-    tally = _tally(numbers, weights, low, high, "stable" if weights is None else "quicksort")
+    tally = _tally(numbers, weights, low, high)
     return Distribution(len(numbers), weight, total, float(squares.sum()), low, high, *tally)
 
 
-def _tally(
-    numbers: Array,
-    weights: Array | None,
-    low: float,
-    high: float,
-    sort: Literal["stable", "quicksort"] = "stable",
-) -> tuple[Array, Array]:
-    """The distinct rounded numbers in ascending order, and the weight of each.
-
-    A stable sort is the quicker for what is already sorted in long stretches.
-    """
+def _tally(numbers: Array, weights: Array | None, low: float, high: float) -> tuple[Array, Array]:
+    """The distinct rounded numbers in ascending order, and the weight of each."""
     if low == high:
-        return np.array([low]), np.array(
-            [len(numbers) if weights is None else weights.sum()], float
-        )
+        weight = len(numbers) if weights is None else weights.sum()
+        return np.array([low]), np.array([weight], float)
     finest_steps = (high - low) / math.ulp(max(-low, high))
     dropped = next((bits for bits in DROPPED_BITS if finest_steps >= _MIN_LEVELS << bits), 0)
-    # As integers, the bits of floats of one sign are in order, so adding half a step rounds them.
-    keys = numbers.view(np.int64) + (1 << dropped >> 1)
+    # As integers, the bits of positive floats are in order, so adding half a step rounds them.
+    smallest = -(-_SMALLEST_BITS >> dropped)
+    keys = np.abs(numbers).view(np.int64)
+    keys += (1 << dropped >> 1) - (smallest << dropped)
     keys >>= dropped
+    # Zero gets the key 0 and the least other magnitude 1, so that both signs lie close together.
+    # What counts as zero is negative here, and so is huge when read as unsigned.
+    gap = int(keys.view(np.uint64).min(initial=2**62 >> dropped)) - 1
+    keys -= gap
+    np.maximum(keys, 0, out=keys)
+    if low < 0:
+        keys *= numbers.view(np.int64) >> 63 | 1
     first = int(keys.min())
-    if int(keys.max()) - first < 16 * len(keys):  # then counting is quicker than sorting
+    if int(keys.max()) - first < 16 * max(len(keys), _BATCH):  # counting beats sorting
         keys -= first
         weights = np.bincount(keys, weights)
         keys = np.flatnonzero(weights != 0)
         keys, weights = keys + first, weights[keys]
-    elif weights is None:
-        keys, weights = np.unique(keys, return_counts=True)
-    levels = (keys << dropped).view(np.float64)
-    levels[np.abs(levels) < SMALLEST] = 0
-    order = levels.argsort(kind=sort)
-    levels = levels[order]
-    starts = np.flatnonzero(np.append(True, levels[1:] != levels[:-1]))
-    return levels[starts], np.add.reduceat(weights[order], starts, dtype=np.float64)
+    else:
+        keys, places = np.unique(keys, return_inverse=True)
+        weights = np.bincount(places, weights)
+    levels = np.sign(keys) * ((np.abs(keys) + (smallest + gap)) << dropped).view(np.float64)
+    return levels, weights.astype(np.float64, copy=False)
