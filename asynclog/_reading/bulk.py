@@ -3,7 +3,7 @@
 An event is taken only if all its bytes are accounted for, in the order that writers use:
 
     Event  09 <wall time>  [10 <step>]  2a <length>  one or more values
-    Value  0a <length>  0a <length> <tag>  <one of _FORMS>  <number>  [metadata]
+    Value  0a <length>  0a <length> <tag>  <15, or one of _TENSOR_FORMS>  <number>  [metadata]
 
 Whatever else there is, the caller leaves to protobuf. A value's *label* is its bytes with the
 number zeroed. A log has few labels, so protobuf can check and read each of them once.
@@ -26,10 +26,9 @@ _MORE = 0x80  # set in every byte of a varint but the last
 _MAX_VARINT_BYTES = 10
 
 # What stands between the tag and the number, and the type of the number.
-_FORMS = [
+_TENSOR_FORMS = [
     (bytes.fromhex(lead), dtype)
     for lead, dtype in [
-        ("15", "<f4"),  # simple_value
         ("42 0a 0801 1200 2204", "<f4"),  # TensorFlow 2: a tensor's content
         ("42 0a 0801 1200 2a04", "<f4"),  # TensorFlow 2: a tensor's float_val
         ("42 08 0801 2a04", "<f4"),  # PyTorch with new_style
@@ -170,21 +169,19 @@ def _read_numbers(
     data: bytes, after_tags: Positions
 ) -> tuple[NDArray[np.float64], Positions, Positions]:
     """The numbers, where they start, and their widths: 0 for a form that is not known."""
-    if (np.frombuffer(data, np.uint8).take(after_tags) == _SIMPLE_VALUE).all():
-        with np.errstate(invalid="ignore"):
-            numbers = gather(data, after_tags + 1, "<f4").astype(np.float64)
-        return numbers, after_tags + 1, np.full_like(after_tags, 4)
-    words = gather(data, after_tags, "<u8")
-    numbers = np.zeros(len(words))
-    starts = after_tags.copy()
-    widths = np.zeros_like(after_tags)
-    for lead, dtype in _FORMS:
-        significant = np.uint64(256 ** len(lead) - 1)
-        chosen = np.flatnonzero(words & significant == np.uint64(int.from_bytes(lead, "little")))
-        starts[chosen] += len(lead)
-        widths[chosen] = np.dtype(dtype).itemsize
-        with np.errstate(invalid="ignore"):  # widening a signalling NaN
-            numbers[chosen] = gather(data, starts[chosen], dtype)
+    starts, widths = after_tags + 1, np.full_like(after_tags, 4)
+    tensors = np.flatnonzero(np.frombuffer(data, np.uint8).take(after_tags) != _SIMPLE_VALUE)
+    with np.errstate(invalid="ignore"):  # widening a signalling NaN
+        numbers = gather(data, starts, "<f4").astype(np.float64)
+        starts[tensors], widths[tensors] = after_tags[tensors], 0
+        words = gather(data, starts[tensors], "<u8")
+        for lead, dtype in _TENSOR_FORMS if len(tensors) else ():
+            significant = np.uint64(256 ** len(lead) - 1)
+            chosen = tensors[words & significant == np.uint64(int.from_bytes(lead, "little"))]
+            if len(chosen):
+                starts[chosen] += len(lead)
+                widths[chosen] = np.dtype(dtype).itemsize
+                numbers[chosen] = gather(data, starts[chosen], dtype)
     return numbers, starts, widths
 
 

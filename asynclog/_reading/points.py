@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -126,11 +127,7 @@ class PointDecoder:
     def _resolve(self, label: bytes) -> int:
         """Read a label at its first sight, and note the answer for its later ones."""
         self._labels[label] = _FOR_PROTOBUF
-        try:
-            value = Summary.Value.FromString(label)
-        except (DecodeError, UnicodeDecodeError):
-            return _FOR_PROTOBUF
-        if value.SerializeToString() != label:  # a later field might override the tag or number
+        if (value := _parse_label(label)) is None:
             return _FOR_PROTOBUF
         if value.tag not in self._decoder.selection.tags:
             self._labels[label] = _UNWANTED
@@ -149,6 +146,16 @@ class PointDecoder:
 
     def _number(self, tag: str) -> int:
         return self.tags.setdefault(tag, len(self.tags))
+
+
+@lru_cache(maxsize=4096)  # the runs of a sweep have the same labels
+def _parse_label(label: bytes) -> Summary.Value | None:
+    try:
+        value = Summary.Value.FromString(label)
+    except (DecodeError, UnicodeDecodeError):
+        return None
+    # If the bytes differ, a later field might override the tag or the number.
+    return value if value.SerializeToString() == label else None
 
 
 def read_batches(
