@@ -16,7 +16,7 @@ import zlib
 
 import numpy as np
 
-from asynclog._metrics.sketch import DROPPED_BITS, Distribution
+from asynclog._metrics.sketch import DROPPED_BITS, Distribution, levels_of, magnitude_keys
 from asynclog._summaries.inputs.arrays import Array
 from asynclog.proto.example_pb2 import Int64List
 
@@ -33,7 +33,7 @@ def pack(distribution: Distribution) -> bytes:
     # A narrow range keeps more bits: at least 256 keys, for the merged histogram.
     finest_steps = int((high - low) / math.ulp(max(-low, high)))
     dropped = min(max(finest_steps.bit_length() - 9, 1), DROPPED_BITS[0])
-    magnitudes = (np.abs(levels).view(np.int64) + (1 << dropped >> 1)) >> dropped
+    magnitudes = magnitude_keys(levels, dropped)
     keys = np.where(levels < 0, -magnitudes, magnitudes)
     first = int(keys[0]) - 1
     is_last_of_key = np.append(keys[1:] != keys[:-1], True)
@@ -59,8 +59,7 @@ def unpack(packed: bytes) -> tuple[Array, Array]:
     rest, size = sizes[piece] - place, sizes[piece]
     keys = first + widths.cumsum()[piece] - rest * widths[piece] // size
     below = (counts.cumsum() - counts)[piece] + place * counts[piece] // size
-    levels = np.copysign((np.abs(keys) << dropped).view(np.float64), keys)
-    return levels, np.diff(below, prepend=0).astype(np.float64)
+    return levels_of(keys, dropped), np.diff(below, prepend=0).astype(np.float64)
 
 
 def _simplified(keys: Array, below: Array) -> tuple[Array, Array]:

@@ -108,6 +108,21 @@ def distribution_of(numbers: Array, weights: Array | None = None) -> Distributio
         )
 
 
+def magnitude_keys(numbers: Array, dropped: int) -> Array:
+    """The magnitudes of float64 numbers, rounded by `dropped` bits, as integers in their order."""
+    # As integers, the bits of positive floats are in order, so adding half a step rounds them.
+    keys: Array = np.abs(numbers).view(np.int64)
+    keys += 1 << dropped >> 1
+    keys >>= dropped
+    return keys
+
+
+def levels_of(keys: Array, dropped: int) -> Array:
+    """The rounded numbers that these keys stand for. A negative key gives a negative number."""
+    levels: Array = np.copysign((np.abs(keys) << dropped).view(np.float64), keys)
+    return levels
+
+
 class Sketch:
     """A distribution that grows. Owns the latest numbers, which wait to be folded in as a batch.
 
@@ -178,18 +193,9 @@ def _tally(numbers: Array, weights: Array | None, low: float, high: float) -> tu
         return np.array([low]), np.array([weight], float)
     finest_steps = (high - low) / math.ulp(max(-low, high))
     dropped = next((bits for bits in DROPPED_BITS if finest_steps >= _MIN_LEVELS << bits), 0)
-    # As integers, the bits of positive floats are in order, so adding half a step rounds them.
-    smallest = -(-_SMALLEST_BITS >> dropped)
-    keys = np.abs(numbers).view(np.int64)
-    keys += (1 << dropped >> 1) - (smallest << dropped)
-    keys >>= dropped
-    # Zero gets the key 0 and the least other magnitude 1, so that both signs lie close together.
-    # What counts as zero is negative here, and so is huge when read as unsigned.
-    gap = int(keys.view(np.uint64).min(initial=2**62 >> dropped)) - 1
-    keys -= gap
-    np.maximum(keys, 0, out=keys)
+    keys, skipped = _closed_up(magnitude_keys(numbers, dropped), dropped)
     if low < 0:
-        keys *= numbers.view(np.int64) >> 63 | 1
+        keys *= numbers.view(np.int64) >> 63 | 1  # the sign bit, as -1 or 1
     first = int(keys.min())
     if int(keys.max()) - first < 16 * max(len(keys), _BATCH):  # counting beats sorting
         keys -= first
@@ -199,5 +205,19 @@ def _tally(numbers: Array, weights: Array | None, low: float, high: float) -> tu
     else:
         keys, places = np.unique(keys, return_inverse=True)
         weights = np.bincount(places, weights)
-    levels = np.sign(keys) * ((np.abs(keys) + (smallest + gap)) << dropped).view(np.float64)
+    levels = levels_of(keys + np.sign(keys) * skipped, dropped)
     return levels, weights.astype(np.float64, copy=False)
+
+
+def _closed_up(keys: Array, dropped: int) -> tuple[Array, int]:
+    """Renumber keys in place: 0 for what counts as zero, and from 1 on for the others.
+
+    Without the unused keys next to zero, both signs fit one short array of counts. Also returns
+    how many keys were skipped.
+    """
+    smallest_key = -(-_SMALLEST_BITS >> dropped)  # rounded up
+    keys -= smallest_key
+    # What counts as zero is now negative. Read as unsigned it is huge, so `min` passes over it.
+    unused = int(keys.view(np.uint64).min(initial=2**62 >> dropped))
+    keys -= unused - 1
+    return np.maximum(keys, 0, out=keys), smallest_key + unused - 1
