@@ -21,6 +21,7 @@ from asynclog._events.meta import Step
 from asynclog._events.naming import Naming
 from asynclog._events.sync_writer import EventWriter
 from asynclog._io import urls
+from asynclog._io.closing import ClosedOnExit
 from asynclog._io.urls import Location
 from asynclog._summaries import (
     audio,
@@ -34,7 +35,6 @@ from asynclog._summaries import (
 from asynclog._summaries.draft import Draft, check_tag, invalid, show
 from asynclog._summaries.inputs import pixels
 from asynclog._summaries.inputs.arrays import as_real_array
-from asynclog._util.typing import Self
 from asynclog._util.warn import warn
 from asynclog.errors import AsynclogWarning, QueueFullError, WriteError
 
@@ -61,7 +61,7 @@ def _taking_onnx_model_file(method: Callable[..., None]) -> Callable[..., None]:
     return call
 
 
-class SummaryWriter:
+class SummaryWriter(ClosedOnExit):
     """A drop-in for `torch.utils.tensorboard.SummaryWriter`, and for tensorboardX's usual calls.
 
     A call queues its event and returns; it blocks only while the queue is full. Input that cannot
@@ -124,12 +124,6 @@ class SummaryWriter:
     def close(self) -> None:
         """Store what is pending and let go of the files. A later write opens a new one."""
         FileWriter.close_together(list(self.all_writers.values()))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
 
     def _get_file_writer(self) -> FileWriter:
         """Private in PyTorch too, but Lightning calls it."""
