@@ -35,14 +35,10 @@ def run(options: Namespace) -> int:
         return 0
     hparams = sorted({name for row in rows for name in row.hparams})
     metrics = list(dict.fromkeys(name for row in rows for name in row.metrics))
-    titles = ["run", "last_step"]
-    for prefix, names in (("tag:", metrics), ("hparam:", hparams)):
-        for name in names:
-            while name in titles:
-                name = prefix + name
-            titles.append(name)
-    split = 2 + len(metrics)
-    table: list[list[Cell]] = [["run", *titles[split:], *titles[1:split]]]
+    taken = {"run", "last_step"}
+    metric_titles = [_claim_title(name, "tag:", taken) for name in metrics]
+    hparam_titles = [_claim_title(name, "hparam:", taken) for name in hparams]
+    table: list[list[Cell]] = [["run", *hparam_titles, "last_step", *metric_titles]]
     for row in rows:
         values = map(row.metrics.get, metrics)
         table.append([row.run, *map(row.hparams.get, hparams), row.last_step, *values])
@@ -70,6 +66,14 @@ def _print_fitted(table: list[list[Cell]], priority: list[int]) -> None:
             f"no room for {counted(hidden, 'more column')}: choose metrics with --tags, "
             "or use --format csv"
         )
+
+
+def _claim_title(name: str, prefix: str, taken: set[str]) -> str:
+    """A column title that no other has: the name, with the prefix as often as it takes."""
+    while name in taken:
+        name = prefix + name
+    taken.add(name)
+    return name
 
 
 def _as_json(row: RunRow) -> dict[str, object]:
