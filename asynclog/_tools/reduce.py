@@ -85,13 +85,18 @@ def reduce_runs(
         terminal.progress("reducing", total, enabled=progress) as advance,
     ):
         surveyed = survey_runs(storage, files, on_damage, advance)
-        empty = [r for r, s in surveyed.items() if not any(t in selection.tags for t in s.curves)]
+        wanted = "such scalars" if tags else "scalars"
+        empty = [
+            run
+            for run, stats in surveyed.items()
+            if not any(tag in selection.tags for tag in stats.curves)
+        ]
         for run in empty:
             del surveyed[run]
         if not surveyed:
-            raise InvalidValueError(f"{storage.name} has no {'such ' * bool(tags)}scalars")
+            raise InvalidValueError(f"{storage.name} has no {wanted}")
         if empty:
-            warn(f"left out, with no {'such ' * bool(tags)}scalars: {some_of(empty, 'run')}")
+            warn(f"left out, with no {wanted}: {some_of(empty, 'run')}")
         groups = {}
         for folder, setting, members in _groups(surveyed, names):
             groups[folder] = list(members)

@@ -206,9 +206,11 @@ class Core:
         """Count what is pending as lost, and end every ticket. Safe from any thread."""
         if sys.is_finalizing():  # Python has stopped the worker, perhaps while it held the lock
             self._lock = threading.RLock()
-            cause = cause or self.failure or OSError(errno.ECANCELED, "Python is exiting")
-        stall = f"storage made no progress for {self._config.close_timeout:g} s"
-        cause = cause or self.failure or OSError(errno.ETIMEDOUT, stall)
+            usual_cause = OSError(errno.ECANCELED, "Python is exiting")
+        else:
+            stall = f"storage made no progress for {self._config.close_timeout:g} s"
+            usual_cause = OSError(errno.ETIMEDOUT, stall)
+        cause = cause or self.failure or usual_cause
         with self._lock:
             if self.state is not State.CLOSED:
                 reason = "the writer gave up on its storage and is closed"

@@ -60,8 +60,10 @@ def start_thread(target: Callable[[], None], name: str) -> threading.Thread | No
     thread = threading.Thread(target=run, name=name, daemon=True)
     started: SimpleQueue[threading.Thread | None] = SimpleQueue()
     try:
-        # Ctrl-C inside `Thread.start` can leave its locks held. Only the main thread gets Ctrl-C.
-        start() if is_from_ours else _thread.start_new_thread(start, ())
+        if is_from_ours:
+            start()
+        else:  # Ctrl-C in `Thread.start` can leave its locks held, and only the main thread gets it
+            _thread.start_new_thread(start, ())
     except RuntimeError:
         return None
     return started.get()

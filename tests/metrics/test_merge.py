@@ -400,9 +400,8 @@ async def test_merging_along_the_way_gives_what_one_merge_gives(tmp_path, seed):
     totals = {}
     for run in read_scalars(source).values():
         hits = run["hits/count"]
-        for step, count in dict(
-            zip(hits.steps, hits.values, strict=True)
-        ).items():  # the last holds
+        last_of_each_step = dict(zip(hits.steps, hits.values, strict=True))
+        for step, count in last_of_each_step.items():
             totals[step] = totals.get(step, 0) + count
     for name in ("once", "along"):
         merged = read_scalars(tmp_path / name)["."]["hits/count"]
