@@ -3,13 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from asynclog._events.async_writer import AsyncEventWriter
-from asynclog._events.config import EventWriterConfig, EventWriterSettings
-from asynclog._events.meta import EventMeta, Step
-from asynclog._events.sync_writer import EventWriter, NoWaitWriter
+from asynclog._core.core import WriterStats
 from asynclog._util.pickles import publish as _publish
 from asynclog._version import __version__
-from asynclog._writer.core import WriterStats
+from asynclog.config import EventWriterConfig, EventWriterSettings
 from asynclog.errors import (
     AsynclogError,
     AsynclogWarning,
@@ -20,6 +17,9 @@ from asynclog.errors import (
     WriteError,
     WriterClosedError,
 )
+from asynclog.meta import EventMeta, Step
+from asynclog.sync_writer import EventWriter, NoWaitWriter
+from asynclog.writer import AsyncEventWriter
 
 __all__ = [
     "Aggregator",
@@ -65,9 +65,11 @@ _publish(__name__, *map(globals().get, __all__))
 # A program that only writes does not pay for importing the rest.
 if TYPE_CHECKING:
     from asynclog import idx, recordio, tfrecord  # noqa: F401
-    from asynclog._compat.summary_writer import SummaryWriter
+    from asynclog._commands.compare import RunRow, compare_runs
+    from asynclog._commands.copy import copy_log
+    from asynclog._commands.reduce import reduce_runs
     from asynclog._metrics.aggregator import Aggregator
-    from asynclog._metrics.metrics import Metrics
+    from asynclog._metrics.merge import merge_runs
     from asynclog._reading import (
         LoggedAudio,
         LoggedHistogram,
@@ -81,20 +83,18 @@ if TYPE_CHECKING:
         read_scalars,
         read_values,
     )
-    from asynclog._tools.compare import RunRow, compare_runs
-    from asynclog._tools.copy import copy_log
-    from asynclog._tools.merge import merge_runs
-    from asynclog._tools.reduce import reduce_runs
+    from asynclog.metrics import Metrics
+    from asynclog.summary_writer import SummaryWriter
 else:
     _HOMES = {
         "Aggregator": "_metrics.aggregator",
-        "Metrics": "_metrics.metrics",
-        "RunRow": "_tools.compare",
-        "SummaryWriter": "_compat.summary_writer",
-        "compare_runs": "_tools.compare",
-        "copy_log": "_tools.copy",
-        "merge_runs": "_tools.merge",
-        "reduce_runs": "_tools.reduce",
+        "Metrics": "metrics",
+        "RunRow": "_commands.compare",
+        "SummaryWriter": "summary_writer",
+        "compare_runs": "_commands.compare",
+        "copy_log": "_commands.copy",
+        "merge_runs": "_metrics.merge",
+        "reduce_runs": "_commands.reduce",
     }
 
     def __getattr__(name: str) -> object:

@@ -1,3 +1,3 @@
-from asynclog._cli import main
+from asynclog._commands import main
 
 raise SystemExit(main())

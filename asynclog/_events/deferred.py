@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from asynclog._core.records import DeferredRecord, Parts, WriteSideFiles
+from asynclog._core.side_files import SideFiles
+from asynclog._core.sink import Sink
 from asynclog._formats import wire
 from asynclog._formats.codec import check_payload_size
 from asynclog._formats.tfrecord import TFRECORD
 from asynclog._summaries.draft import Draft, Note, SaveFiles, show
-from asynclog._writer.records import DeferredRecord, Parts, WriteSideFiles
-from asynclog._writer.side_files import SideFiles
-from asynclog._writer.sink import Sink
 
 
 class DeferredEvent(DeferredRecord):

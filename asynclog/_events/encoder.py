@@ -8,11 +8,11 @@ from functools import partial
 from time import time
 from typing import Any
 
+from asynclog._core.records import Record
 from asynclog._events import drafts
 from asynclog._events.arguments import Gathered
 from asynclog._events.deferred import DeferredEvent
 from asynclog._events.drafts import MakeDraft
-from asynclog._events.meta import resolve
 from asynclog._events.tags import MAX_REMEMBERED, TagState, TagTable
 from asynclog._formats import wire
 from asynclog._formats.codec import check_payload_size
@@ -32,8 +32,8 @@ from asynclog._summaries.draft import Draft, Note, check_tag, explain, invalid, 
 from asynclog._summaries.inputs import devices
 from asynclog._summaries.inputs.messages import as_message
 from asynclog._summaries.scalar import PLAIN_NUMBERS, Template
-from asynclog._writer.records import Record
 from asynclog.errors import AsynclogError, InvalidValueError
+from asynclog.meta import resolve
 from asynclog.proto import Event, SessionLog
 
 _NOT_THE_INPUTS_FAULT = (AsynclogError, ImportError, MemoryError, Warning)

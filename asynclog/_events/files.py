@@ -8,16 +8,16 @@ from collections import deque
 from functools import partial
 from pathlib import Path
 
-from asynclog._events.config import EventWriterConfig
+from asynclog._core.family import WriterFamily
+from asynclog._core.file import AppendFile
+from asynclog._core.folder import FolderSink
+from asynclog._core.sink import Sink, Status
 from asynclog._events.naming import Naming, other_writer
 from asynclog._events.run_settings import RunSettings
 from asynclog._formats.tfrecord import TFRECORD
 from asynclog._formats.wire import INSERTING_WRITER
 from asynclog._io import urls
-from asynclog._writer.family import WriterFamily
-from asynclog._writer.file import AppendFile
-from asynclog._writer.folder import FolderSink
-from asynclog._writer.sink import Sink, Status
+from asynclog.config import EventWriterConfig
 from asynclog.proto import Event, SessionLog, SourceMetadata
 
 
@@ -108,7 +108,7 @@ def run_sink(
 
     make_folder = partial(FolderSink, series=EventFiles(naming, config, settings), family=family)
     if urls.is_url(location):
-        from asynclog._remote.spool_sink import SpoolSink
+        from asynclog._core.remote.spool_sink import SpoolSink
 
         worker = family.upload_worker()
         return SpoolSink(location, config, worker, naming.next_name, make_folder)

@@ -12,15 +12,15 @@ from collections.abc import Callable, Iterable
 from operator import itemgetter
 from time import monotonic
 
+from asynclog._core.records import Chunk
+from asynclog._core.sink import Sink, SinkWrapper
 from asynclog._events.deferred import DeferredEvent
 from asynclog._events.earlier import EarlierFiles
-from asynclog._events.meta import MAX_STEP, MIN_STEP
 from asynclog._events.tags import MAX_REMEMBERED, step_back_warning
 from asynclog._formats import wire
 from asynclog._formats.tfrecord import TFRECORD
 from asynclog._summaries.draft import show
-from asynclog._writer.records import Chunk
-from asynclog._writer.sink import Sink, SinkWrapper
+from asynclog.meta import MAX_STEP, MIN_STEP
 from asynclog.proto import Event, SessionLog
 
 MAX_POINTS = 4096  # of one tag

@@ -11,14 +11,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from asynclog._core.family import WriterFamily
+from asynclog._core.folder import FolderSink
+from asynclog._core.handle import Handle
+from asynclog._core.records import Record
+from asynclog._core.sink import NoSink, Sink
+from asynclog._core.streams import StreamSink
 from asynclog._events.arguments import Gathered
-from asynclog._events.config import URL_SETTINGS, EventWriterConfig, refuse_settings
 from asynclog._events.deferred import DeferredEvent
 from asynclog._events.earlier import EarlierFiles
 from asynclog._events.encoder import EventEncoder, reading_input
 from asynclog._events.files import EventFiles, preamble, run_sink
 from asynclog._events.late_steps import InsertingSink
-from asynclog._events.meta import Step
 from asynclog._events.naming import Naming, child_run, claim_run
 from asynclog._events.run_settings import RunSettings, warn_if_hparams_changed
 from asynclog._events.tags import TagTable
@@ -26,13 +30,9 @@ from asynclog._io import urls
 from asynclog._io.urls import Location
 from asynclog._summaries import hparams
 from asynclog._summaries.draft import show
-from asynclog._writer.family import WriterFamily
-from asynclog._writer.folder import FolderSink
-from asynclog._writer.handle import Handle
-from asynclog._writer.records import Record
-from asynclog._writer.sink import NoSink, Sink
-from asynclog._writer.streams import StreamSink
+from asynclog.config import URL_SETTINGS, EventWriterConfig, refuse_settings
 from asynclog.errors import InvalidValueError, WriterClosedError
+from asynclog.meta import Step
 
 _DIRECTORY_SETTINGS = ("max_files", "max_file_bytes", *URL_SETTINGS)
 _PLAIN_URL = re.compile(r"[^:/]+://[^?:]+/[^?:]*")  # no query and no chain, which follow the path

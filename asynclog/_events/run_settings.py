@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 
+from asynclog._core.worker import start_thread
 from asynclog._events.earlier import EarlierFiles, hparams_of
 from asynclog._summaries import hparams
 from asynclog._summaries.draft import Note, show
-from asynclog._writer.worker import start_thread
 from asynclog.proto import Event
 
 

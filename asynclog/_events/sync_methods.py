@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, ClassVar
 
+from asynclog._core.records import Record
 from asynclog._events.arguments import Chart, Gathered, NamedArrays, Scalar
 from asynclog._events.encoder import EventEncoder, reading_input
 from asynclog._events.log import EventLog
-from asynclog._events.meta import Step
 from asynclog._summaries import audio as audio_
 from asynclog._summaries import histogram, mesh, pr_curve, video
 from asynclog._summaries import image as images_
@@ -18,7 +18,7 @@ from asynclog._summaries.audio import AudioLayout
 from asynclog._summaries.image import ImageFormat
 from asynclog._summaries.inputs.pixels import ValueRange
 from asynclog._util.typing import Self
-from asynclog._writer.records import Record
+from asynclog.meta import Step
 
 
 class SyncMethods:

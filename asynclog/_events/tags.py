@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from asynclog._events.meta import MIN_STEP
 from asynclog._summaries import scalar
 from asynclog._summaries.draft import Note, invalid
+from asynclog.meta import MIN_STEP
 
 # Past this many, the writer forgets them all and starts again, so that memory stays bounded.
 MAX_REMEMBERED = 250_000

@@ -15,10 +15,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
 
-from asynclog._events.async_writer import AsyncEventWriter
-from asynclog._events.meta import as_step
 from asynclog._metrics import merge_notes
-from asynclog._metrics.metrics import Metrics, Timer
 from asynclog._metrics.series import Counter, Gauge, Observations, Series, is_percentile
 from asynclog._summaries.draft import show
 from asynclog._util.checks import positive_seconds
@@ -26,7 +23,10 @@ from asynclog._util.forks import reset_after_fork
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog._util.typing import Self
 from asynclog.errors import AsynclogWarning, InvalidValueError
+from asynclog.meta import as_step
+from asynclog.metrics import Metrics, Timer
 from asynclog.proto import Event, Summary
+from asynclog.writer import AsyncEventWriter
 
 # A histogram gets the most of these that fit into `_MAX_BYTES` with its merge note, which keeps a
 # log no larger than those of release 1.0. TensorBoard draws 30.

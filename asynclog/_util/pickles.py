@@ -26,7 +26,7 @@ _MOVED = {
     "_framing.tfrecord:TFRecordCodec": "_formats.tfrecord:TFRecordCodec",
     "_records.random_access:RecordFile": "_io.random_access:RecordFile",
     "_records.notices:Notices": "_util.pending_warnings:PendingWarnings",
-    "_records.queue:WriterStats": "_writer.core:WriterStats",
+    "_records.queue:WriterStats": "_core.core:WriterStats",
 }
 
 

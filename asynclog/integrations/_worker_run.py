@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from asynclog._events.async_writer import AsyncEventWriter
 from asynclog._io import urls
 from asynclog._metrics.aggregator import Aggregator
 from asynclog.errors import InvalidValueError
+from asynclog.writer import AsyncEventWriter
 
 _TOTAL = "requests"  # the start of the tags that cover all routes
 _AGGREGATOR_OPTIONS = ("interval", "stats", "histograms", "step")

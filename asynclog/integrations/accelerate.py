@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 
-from asynclog._compat.summary_writer import SummaryWriter
 from asynclog.integrations._imports import requiring
+from asynclog.summary_writer import SummaryWriter
 
 with requiring(__name__, "accelerate"):
     from accelerate.tracking import TensorBoardTracker, on_main_process

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from importlib.util import find_spec
 
-from asynclog._compat.summary_writer import SummaryWriter
 from asynclog.integrations._imports import requiring
+from asynclog.summary_writer import SummaryWriter
 
 # The same framework is published under two names.
 if find_spec("pytorch_lightning") and not find_spec("lightning"):

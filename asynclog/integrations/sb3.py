@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from asynclog._compat.summary_writer import SummaryWriter
 from asynclog._io.urls import Location
 from asynclog.integrations._imports import requiring
+from asynclog.summary_writer import SummaryWriter
 
 with requiring(__name__, "stable_baselines3"):
     from stable_baselines3.common.logger import TensorBoardOutputFormat

@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 import sys
 
-from asynclog._compat.summary_writer import SummaryWriter
 from asynclog._util.warn import warn
 from asynclog.integrations._imports import requiring
+from asynclog.summary_writer import SummaryWriter
 
 with requiring(__name__, "torch", "tensorboard"):
     import torch.utils.tensorboard.writer

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from asynclog._compat.summary_writer import SummaryWriter
 from asynclog._io.urls import Location
 from asynclog._util.warn import warn
 from asynclog.integrations._imports import requiring
+from asynclog.summary_writer import SummaryWriter
 
 with requiring(__name__, "transformers"):
     from transformers import TrainerControl, TrainerState, TrainingArguments

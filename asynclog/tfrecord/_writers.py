@@ -8,6 +8,13 @@ import weakref
 from pathlib import Path
 from typing import Literal
 
+from asynclog._core.async_writer import AsyncWriter
+from asynclog._core.compression import CompressingSink
+from asynclog._core.config import RecordWriterConfig, WriterSettings, combine
+from asynclog._core.file import FileSink
+from asynclog._core.handle import Handle
+from asynclog._core.sink import Sink
+from asynclog._core.streams import AsyncStreamSink
 from asynclog._formats.codec import as_bytes, check_payload_size, frame
 from asynclog._formats.tfrecord import TFRECORD
 from asynclog._io.buffered_output import BufferedOutput
@@ -16,13 +23,6 @@ from asynclog._io.sources import StrPath
 from asynclog._io.streams import Writable
 from asynclog._io.urls import local_path
 from asynclog._util.typing import Unpack
-from asynclog._writer.async_writer import AsyncWriter
-from asynclog._writer.compression import CompressingSink
-from asynclog._writer.config import RecordWriterConfig, WriterSettings, combine
-from asynclog._writer.file import FileSink
-from asynclog._writer.handle import Handle
-from asynclog._writer.sink import Sink
-from asynclog._writer.streams import AsyncStreamSink
 
 Compression = Literal["gzip", "zlib", "GZIP", "ZLIB"]
 

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from asynclog._cli import main
+from asynclog._commands import main
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import sys
 import fsspec
 import pytest
 
-from asynclog._tools import terminal
+from asynclog._commands import terminal
 from tests.cli.datasets import picture, shades
 from tests.reading.logs import NAME, event, flipped, framed, scalar, tensor_value, write
 from tests.support import programs
@@ -75,7 +75,7 @@ def test_tail_shows_the_latest_values_and_then_new_ones(tmp_path):
 def test_a_command_that_is_told_to_stop_leaves_no_draft(tmp_path, command, number):
     source = f"""
         import signal
-        from asynclog._cli import main
+        from asynclog._commands import main
         from asynclog._events.naming import Naming
 
         signal.signal({number:d}, signal.SIG_DFL)
@@ -91,7 +91,7 @@ def test_a_command_that_is_told_to_stop_leaves_no_draft(tmp_path, command, numbe
 def test_tail_ends_quietly_when_ctrl_c_comes_just_as_a_read_returns(tmp_path):
     source = """
         import concurrent.futures, signal
-        from asynclog._cli import main
+        from asynclog._commands import main
 
         result = concurrent.futures.Future.result
 

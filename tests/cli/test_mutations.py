@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from asynclog import idx, tfrecord
-from asynclog._cli import main
+from asynclog._commands import main
 from tests.cli.datasets import write_recordio
 from tests.reading.logs import event, framed, image_value, scalar, tensor_value
 

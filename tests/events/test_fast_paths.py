@@ -31,7 +31,7 @@ WALL_TIME = 1_700_000_000.25
 @pytest.fixture(autouse=True)
 def fixed_clock(monkeypatch):
     monkeypatch.setattr(encoder, "time", lambda: WALL_TIME)
-    monkeypatch.setattr("asynclog._events.meta.time.time", lambda: WALL_TIME)
+    monkeypatch.setattr("asynclog.meta.time.time", lambda: WALL_TIME)
 
 
 def new_encoder():

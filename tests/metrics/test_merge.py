@@ -21,7 +21,7 @@ from asynclog import (
     read_scalars,
     read_values,
 )
-from asynclog._cli import main
+from asynclog._commands import main
 from asynclog._metrics import packed_levels
 from asynclog._metrics.sketch import distribution_of
 from tests.metrics.clocked import step_at, worker

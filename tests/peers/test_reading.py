@@ -13,11 +13,11 @@ import torch.utils.tensorboard
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from asynclog import read_scalars, read_values
-from asynclog._cli import main
+from asynclog._commands import main
+from asynclog._commands.compare import RunRow, compare_runs
+from asynclog._commands.copy import copy_log
+from asynclog._commands.reduce import reduce_runs
 from asynclog._reading import read_hparams
-from asynclog._tools.compare import RunRow, compare_runs
-from asynclog._tools.copy import copy_log
-from asynclog._tools.reduce import reduce_runs
 from tests.support.environments import python_of
 from tests.support.tensorboard import LOADERS, TensorBoard
 

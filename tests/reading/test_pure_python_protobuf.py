@@ -6,7 +6,7 @@ PROGRAM = """
     import contextlib, warnings
     from google.protobuf.internal import api_implementation
     from asynclog import tfrecord
-    from asynclog._cli import main
+    from asynclog._commands import main
     assert api_implementation.Type() == "python"
     warnings.simplefilter("ignore")
 

@@ -10,8 +10,8 @@ import typing
 from pathlib import Path
 
 import asynclog
-from asynclog._events.config import EventWriterSettings
-from asynclog._writer.config import RecordWriterConfig, WriterSettings
+from asynclog._core.config import RecordWriterConfig, WriterSettings
+from asynclog.config import EventWriterSettings
 from tests.release.public_api import MODULES, describe, is_ours
 from tests.support.environments import ROOT
 
@@ -58,7 +58,9 @@ def test_a_write_method_is_a_plain_coroutine_function_and_has_sync_twins():
 
 def test_every_other_module_is_private():
     public = {path.stem for path in (ROOT / "asynclog").iterdir() if path.name[0] not in "_."}
-    assert public == {"errors", "idx", "integrations", "proto", "py", "recordio", "tfrecord"}
+    writers = {"config", "meta", "metrics", "summary_writer", "sync_writer", "writer"}
+    formats = {"idx", "proto", "recordio", "tfrecord"}
+    assert public == writers | formats | {"errors", "integrations", "py"}
 
 
 def test_the_reference_names_everything():

@@ -6,8 +6,8 @@ import warnings
 import pytest
 
 from asynclog import AsyncEventWriter, AsynclogWarning, EventWriter, WriteError
+from asynclog._core.remote import uploader
 from asynclog._io.urls import redact
-from asynclog._remote import uploader
 from tests.remote.store import segments, size_of, steps_in
 from tests.support.waiting import until
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.compat.test_never_raises import Lazy, Unreadable
+from tests.summary_writer.test_never_raises import Lazy, Unreadable
 
 HUGE = 10**5000
 CASES = {

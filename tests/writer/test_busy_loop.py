@@ -121,7 +121,7 @@ async def test_writes_that_do_not_suspend_let_a_timeout_fire(tmp_path, settings,
 async def test_a_tight_loop_gives_way_after_the_clock_is_set_back(tmp_path, monkeypatch):
     async with AsyncEventWriter(tmp_path, auto_flush=False) as writer:
         await writer.write_scalar("x", 0, 1.0)
-        for module in ("_events.encoder", "_writer.waiting"):
+        for module in ("_events.encoder", "_core.waiting"):
             monkeypatch.setattr(f"asynclog.{module}.time", lambda: time.time() - 3600)
         other_task = asyncio.create_task(asyncio.sleep(0))
         for step in range(1, 100_000):

@@ -55,7 +55,7 @@ async def test_slow_and_quick_encodings_land_in_call_order(tmp_path):
 async def test_a_tight_loop_of_buffered_writes_gives_way(tmp_path, monkeypatch, kind):
     # On this clock each call takes 0.1 ms, however slow the machine is.
     calls = 0
-    for module in ("_writer.waiting", "_events.encoder"):
+    for module in ("_core.waiting", "_events.encoder"):
         monkeypatch.setattr(f"asynclog.{module}.time", lambda: 1e9 + calls * 1e-4)
     turns = []
 

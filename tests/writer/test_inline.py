@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from asynclog import AsyncEventWriter, AsynclogWarning, EventWriter
-from asynclog._writer import inline
+from asynclog._core import inline
 from asynclog.tfrecord import AsyncRecordWriter, RecordReader
 from tests.support import programs
 from tests.support.logs import files_of, steps_of

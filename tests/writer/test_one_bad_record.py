@@ -169,7 +169,7 @@ def test_a_thousand_keys_need_few_threads_and_descriptors(tmp_path, scheme):
 
 
 def test_sub_runs_share_one_time_limit_and_each_reports_its_loss(tmp_path, monkeypatch):
-    config = "asynclog._compat.summary_writer._CONFIG"
+    config = "asynclog.summary_writer._CONFIG"
     settings = {"auto_flush": False, "flush_interval": 60, "on_error": "warn", "close_timeout": 0.5}
     monkeypatch.setattr(config, EventWriterConfig(**settings))
     writer, stalled = SummaryWriter(tmp_path, flush_secs=60), threading.Event()

@@ -172,9 +172,9 @@ def test_an_exit_handler_that_runs_after_ours_may_still_write(tmp_path):
     source = """
         import atexit
         writer = EventWriter(logdir, auto_flush=False, flush_interval=3600)
-        atexit.unregister(sys.modules["asynclog._writer.handle"].last_exit_hook)
+        atexit.unregister(sys.modules["asynclog._core.handle"].last_exit_hook)
         atexit.register(lambda: [writer.nowait.write_scalar("x", step, 1) for step in range(50)])
-        atexit.register(sys.modules["asynclog._writer.handle"].last_exit_hook)
+        atexit.register(sys.modules["asynclog._core.handle"].last_exit_hook)
     """
     programs.run(tmp_path, source, tmp_path)
     assert steps_of(tmp_path) == FIFTY
@@ -312,9 +312,9 @@ def test_an_awaited_write_after_the_last_exit_hook_is_uploaded(tmp_path):
         import atexit
         writer = AsyncEventWriter(f"file://{logdir}/run", spool_dir=logdir + "/spool")
         asyncio.run(writer.write_scalar("x", 0, 1.0))
-        atexit.unregister(sys.modules["asynclog._writer.handle"].last_exit_hook)
+        atexit.unregister(sys.modules["asynclog._core.handle"].last_exit_hook)
         atexit.register(lambda: asyncio.run(writer.write_scalar("x", 1, 1.0)))
-        atexit.register(sys.modules["asynclog._writer.handle"].last_exit_hook)
+        atexit.register(sys.modules["asynclog._core.handle"].last_exit_hook)
     """
     programs.run(tmp_path, source, tmp_path)
     assert steps_of(tmp_path / "run") == [0, 1]

@@ -1,0 +1,158 @@
+"""Verifies every file at a location, and writes a repaired copy."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from asynclog._commands.detection import Format, classify
+from asynclog._commands.outputs import copy_file, new_files, new_folder, path_in, require_outside
+from asynclog._commands.record_index import RecordIOIndex, TFRecordIndex
+from asynclog._commands.terminal import counted, progress
+from asynclog._commands.verify import Findings, verify
+from asynclog._formats.compression import Compressor
+from asynclog._formats.signatures import Compression
+from asynclog._formats.tfrecord_scan import Damage
+from asynclog._io.sources import CHUNK_BYTES
+from asynclog._io.storage import EVENT_FILE_MARK, Storage, StoredFile, lineage
+from asynclog._reading.scanning import Inflater, Progress
+from asynclog._reading.selection import Selection
+from asynclog.errors import TruncatedDataError
+
+_LOADABLE_NAME = "events.out.tfevents.0.repaired"
+
+
+class Totals(NamedTuple):
+    files: int
+    good_records: int
+    problems: int
+
+
+def check(
+    storage: Storage, selection: Selection, repair_to: Storage | None, report: Callable[[str], None]
+) -> Totals:
+    """`report` gets a line for each problem, and for each log that ends inside a record."""
+    found = classify(storage, selection, datasets_beside_logs=True)
+    records = problems = 0
+    with (
+        _copies(storage, selection, found, repair_to) as copies,
+        progress("checking", sum(file.size for file, _ in found)) as advance,
+    ):
+        for (file, kind), copy in zip(found, copies, strict=True):
+            findings = _check_file(storage, file, kind, copy, advance)
+            lines = [f"{file.name}, {_describe(damage)}" for damage in findings.damage]
+            lines += _check_index(storage, file, kind, findings, copy)
+            for line in lines:
+                report(line)
+            if tail := findings.unfinished:
+                report(f"{file.name}, {_describe(tail)}, perhaps still being written")
+            records += findings.records
+            problems += len(lines)
+    return Totals(len(found), records, problems)
+
+
+def _describe(damage: Damage) -> str:
+    return f"offset {damage.offset} ({counted(damage.size, 'byte')}): {damage.reason}"
+
+
+def _check_file(
+    storage: Storage, file: StoredFile, kind: Format, copy: Path | None, advance: Progress
+) -> Findings:
+    inflater = Inflater(file.name)
+    with storage.open(file) as stream, copy.open("wb") if copy else contextlib.nullcontext() as out:
+        findings = verify(kind, inflater.read(stream, advance), out)
+    if failure := inflater.failure:
+        offset = failure.offset or 0
+        damage = Damage(offset, file.size - offset, failure.reason)
+        if kind == "log" and isinstance(failure, TruncatedDataError):
+            findings.unfinished = damage
+        else:
+            findings.damage.append(damage)
+    if copy and inflater.compression and kind != "log":  # TensorBoard reads only plain files
+        _compress(copy, inflater.compression)
+    return findings
+
+
+def _index_name(name: str, kind: Format) -> str | None:
+    """Where the dataset classes look for the index of a file."""
+    if kind == "recordio" and (path := PurePosixPath(name)).suffix != ".idx":
+        return str(path.with_suffix(".idx"))
+    return f"{name}.idx" if kind == "tfrecord" else None
+
+
+def _check_index(
+    storage: Storage, file: StoredFile, kind: Format, findings: Findings, copy: Path | None
+) -> list[str]:
+    name = _index_name(file.relative or file.basename, kind)
+    stored = (storage if file.relative else storage.parent()).find(name) if name else None
+    if stored is None:
+        return []
+    index = (RecordIOIndex if kind == "recordio" else TFRecordIndex)(storage, stored, findings)
+    if copy and (copied_name := _index_name(copy.name, kind)):
+        with copy.with_name(copied_name).open("xb") as out:
+            out.writelines(index.lines_for_copy())
+    return [f"{stored.name}: {problem}" for problem in index.problems]
+
+
+@contextlib.contextmanager
+def _copies(
+    storage: Storage,
+    selection: Selection,
+    found: list[tuple[StoredFile, Format]],
+    target: Storage | None,
+) -> Iterator[list[Path | None]]:
+    """Where the repaired copy of each file goes."""
+    if target is None:
+        yield [None] * len(found)
+        return
+    file, kind = found[0]
+    name = os.path.basename(target.name)
+    if file.relative:
+        require_outside(target, storage)
+        with new_folder(target) as draft:
+            yield [path_in(draft, file.relative) for file, _ in found]
+            _copy_other_files(storage, selection, draft)
+    elif not name or os.path.isdir(target.name) or (kind == "log" and EVENT_FILE_MARK not in name):
+        is_loadable = kind != "log" or EVENT_FILE_MARK in file.basename
+        with new_folder(target) as draft:
+            yield [draft / (file.basename if is_loadable else _LOADABLE_NAME)]
+    else:
+        names = [name, index] if (index := _index_name(name, kind)) else [name]
+        with new_files(target.parent(), names) as draft:
+            yield [draft / name]
+
+
+def _copy_other_files(storage: Storage, selection: Selection, draft: Path) -> None:
+    """Copy the files that are not checked, such as the Projector's, but no unselected run's."""
+    files = storage.list_files()
+    runs = {file.run for file in files if EVENT_FILE_MARK in file.basename}
+    others = [
+        file
+        for file in files
+        if not (draft / file.relative).exists()
+        and next(filter(runs.__contains__, lineage(file.run)), file.run) in selection.runs
+    ]
+    with progress("copying", sum(file.size for file in others)) as advance:
+        for file in others:
+            copy_file(storage, file, path_in(draft, file.relative))
+            advance(file.size)
+
+
+def _compress(path: Path, compression: Compression) -> None:
+    plain = path.rename(path.with_name(f".{os.urandom(8).hex()}"))
+    with plain.open("rb") as source, path.open("xb") as out:
+        chunks = iter(partial(source.read, CHUNK_BYTES), b"")
+        if compression == "xz":
+            import lzma  # some builds of Python lack it
+
+            with lzma.open(out, "wb") as packed:
+                packed.writelines(chunks)
+        else:
+            compressor = Compressor(compression)
+            out.writelines(map(compressor.compress, chunks))
+            out.write(compressor.finish())
+    plain.unlink()

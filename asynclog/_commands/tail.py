@@ -1,0 +1,114 @@
+"""`asynclog tail`."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+
+import numpy as np
+
+from asynclog._commands.terminal import counted, print_line, print_message
+from asynclog._formats.tfrecord_scan import Damage, Frames
+from asynclog._io.storage import event_files, open_storage
+from asynclog._reading.decoding import RunDecoder
+from asynclog._reading.live import POLL_INTERVAL, Follower
+from asynclog._reading.points import PointDecoder
+from asynclog._reading.selection import Selection
+from asynclog._reading.values import LoggedHistogram, LoggedValue
+
+_MAX_SHOWN_CHARACTERS = 100
+
+
+def run(options: Namespace) -> int:
+    storage = open_storage(options.path, options.storage_options)
+    selection = Selection(options.tags, runs=options.runs)
+    if not selection.files(event_files(storage)):
+        of_runs = " of these runs" if options.runs else ""
+        print_message(f"{storage.name} holds no event files{of_runs} yet; waiting")
+    follower = Follower(storage, selection, "skip")
+
+    async def main() -> None:
+        # asyncio cancels this task from its signal handler, which can catch a read's future half
+        # set and print a traceback. Behind the shield, `run` cancels the rest between callbacks.
+        await asyncio.shield(_tail(follower, options.all))
+
+    asyncio.run(main())
+    return 0
+
+
+async def _tail(follower: Follower, from_start: bool) -> None:
+    printer = _Printer()
+    if not from_start:
+        latest = {(each.run, each.tag): each async for each in follower.news(_LastValues().decode)}
+        for value in latest.values():
+            printer.make_room(value)
+        for key in sorted(latest):
+            printer.print(latest[key])
+    while True:
+        sys.stdout.flush()
+        async for value in follower.news():
+            printer.print(value)
+        sys.stdout.flush()
+        await asyncio.sleep(POLL_INTERVAL)
+
+
+class _LastValues:
+    """Catches up on a long log at the bulk decoder's speed, with one scalar a tag and batch."""
+
+    def __init__(self) -> None:
+        self._decoders: dict[str, PointDecoder] = {}
+
+    def decode(self, run: RunDecoder, frames: Frames) -> Iterator[LoggedValue | Damage]:
+        decoder = self._decoders.setdefault(run.run, PointDecoder(run))
+        batch = decoder.decode(frames)
+        yield from batch.damage
+        yield from batch.others
+        tags = list(decoder.tags)
+        _, from_end = np.unique(batch.points.tags[::-1], return_index=True)
+        columns = (column[::-1][from_end].tolist() for column in batch.points.columns())
+        for tag, step, wall_time, number in zip(*columns, strict=True):
+            yield LoggedValue(run.run, tags[tag], step, wall_time, "scalar", number)
+
+
+class _Printer:
+    """Owns the widths of the columns, which grow as longer names come."""
+
+    def __init__(self) -> None:
+        self._widths = [0, 0, 0]
+
+    def make_room(self, value: LoggedValue) -> None:
+        needed = map(len, (value.run, value.tag, str(value.step)))
+        self._widths = list(map(max, self._widths, needed))
+
+    def print(self, value: LoggedValue) -> None:
+        self.make_room(value)
+        run, tag, step = self._widths
+        place = f"{value.run:<{run}}  {value.tag:<{tag}}  step {value.step:>{step}}"
+        print_line(f"{_clock(value.wall_time)}  {place}  {_describe(value)}")
+
+
+def _clock(wall_time: float) -> str:
+    try:
+        return time.strftime("%H:%M:%S", time.localtime(wall_time))
+    except (OverflowError, OSError, ValueError):
+        return "--:--:--"
+
+
+def _describe(logged: LoggedValue) -> str:
+    value = logged.value
+    if logged.kind == "scalar":
+        return f"{value:.6g}"
+    if logged.kind in ("image", "audio"):
+        return f"{logged.kind}, {counted(len(value.data), 'byte')}"
+    if logged.kind in ("text", "hparams"):
+        text = str(value)
+        return text[:_MAX_SHOWN_CHARACTERS] + "..." * (len(text) > _MAX_SHOWN_CHARACTERS)
+    if isinstance(value, LoggedHistogram) and len(value.counts):
+        span = f"from {value.left[0]:.6g} to {value.right[-1]:.6g}"
+        return f"histogram of {value.counts.sum():,.0f} values {span}"
+    if isinstance(value, np.ndarray):
+        return f"{logged.kind}, {value.dtype} of shape {value.shape}"
+    return logged.kind

@@ -1,1 +1,0 @@
-"""`SummaryWriter`: PyTorch's interface on top of `EventWriter`."""

@@ -1,0 +1,161 @@
+"""Sinks for streams that belong to the caller, who also closes them."""
+
+from __future__ import annotations
+
+import abc
+import asyncio
+import concurrent.futures
+import contextlib
+import errno
+import inspect
+import io
+from collections.abc import Callable, Iterator
+from time import monotonic
+from typing import Any
+
+from asynclog._core import process
+from asynclog._core.records import Chunk
+from asynclog._core.sink import Sink
+from asynclog._core.worker import is_our_thread
+from asynclog._io.durability import fsync
+from asynclog._io.streams import StreamOutput, as_os_error, bytes_taken, check_binary_stream
+from asynclog.errors import InvalidValueError
+
+_LOOP_CHECK_SECONDS = 0.1
+
+
+class StreamSink(Sink):
+    """Owns the unsent preamble, and the error after which the stream is never written again.
+
+    It does not advance a chunk: nothing counts as stored until the stream is flushed.
+    """
+
+    can_recover = False
+
+    def __init__(self, stream: Any, preamble: Callable[[], bytes] = bytes) -> None:
+        super().__init__()
+        check_binary_stream(stream)
+        self._stream = stream
+        self._preamble = preamble
+        self._failure: OSError | None = None
+
+    @property
+    def name(self) -> str:
+        return f"the {type(self._stream).__name__} stream"
+
+    def open(self) -> None:
+        self.write(Chunk())
+
+    def write(self, chunk: Chunk) -> None:
+        if self._failure is not None:
+            raise self._failure.with_traceback(None)
+        try:
+            self._send(self._pieces(chunk))
+        except BaseException as error:
+            self._failure = as_os_error(error)
+            raise self._failure from self._failure.__cause__
+
+    def sync(self) -> None:
+        try:
+            descriptor = self._stream.fileno()
+        except (AttributeError, io.UnsupportedOperation):
+            return
+        fsync(descriptor)
+
+    @abc.abstractmethod
+    def _send(self, pieces: Iterator[bytes]) -> None:
+        """Write the pieces, and flush the stream."""
+
+    def _pieces(self, chunk: Chunk) -> Iterator[bytes]:
+        start, position = self._preamble(), 0
+        self._preamble = bytes
+        while piece := start + chunk.slice_at(position):
+            yield piece
+            start, position = b"", position + len(piece) - len(start)
+            self.status.progress_at = monotonic()
+
+
+class BlockingStreamSink(StreamSink):
+    """A binary file, or any object with a blocking `write`."""
+
+    def __init__(self, stream: Any, preamble: Callable[[], bytes] = bytes) -> None:
+        super().__init__(stream, preamble)
+        self._output = StreamOutput(stream)
+
+    def _send(self, pieces: Iterator[bytes]) -> None:
+        for piece in pieces:
+            self._output.unwritten = piece
+            self._output.write_out(flush=False)
+        self._output.write_out(flush=True)
+
+
+class AsyncStreamSink(StreamSink):
+    """An aiofiles file, an `asyncio.StreamWriter`, or any object with an async `write`.
+
+    The worker encodes; the stream itself is only touched on its own loop.
+    """
+
+    needs_loop = True
+
+    def __init__(self, stream: Any, preamble: Callable[[], bytes] = bytes) -> None:
+        super().__init__(stream, preamble)
+        if isinstance(stream, io.IOBase):
+            raise InvalidValueError(
+                f"{self.name} would block the event loop; open it with aiofiles, or pass a path"
+            )
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._task: asyncio.Task[None] | None = None
+        self.on_first_call()
+
+    def on_first_call(self) -> None:
+        if self._loop is None:
+            with contextlib.suppress(RuntimeError):
+                self._loop = asyncio.get_running_loop()
+
+    def abort(self) -> str:
+        if self._loop is not None and self._task is not None:
+            with contextlib.suppress(RuntimeError):  # a closed loop runs nothing anyway
+                self._loop.call_soon_threadsafe(self._task.cancel)
+        return ""
+
+    def _send(self, pieces: Iterator[bytes]) -> None:
+        loop = self._live_loop()
+        if not is_our_thread():  # the loop would wait for itself
+            raise OSError(errno.EAGAIN, "no thread could be started for the writer")
+        ended: concurrent.futures.Future[asyncio.Task[None]] = concurrent.futures.Future()
+
+        def start() -> None:
+            self._task = loop.create_task(self._send_on_loop(pieces))
+            self._task.add_done_callback(ended.set_result)
+
+        loop.call_soon_threadsafe(start)
+        while not concurrent.futures.wait([ended], _LOOP_CHECK_SECONDS).done:
+            if not ended.done():
+                self._live_loop()
+        if ended.result().cancelled():
+            raise OSError(errno.ECANCELED, "the write to the stream was cancelled")
+        ended.result().result()
+
+    def _live_loop(self) -> asyncio.AbstractEventLoop:
+        loop, is_exiting = self._loop, process.stage is not process.Stage.RUNNING
+        if loop is None or loop.is_closed() or (is_exiting and not loop.is_running()):
+            raise OSError(errno.EPIPE, "the stream's event loop has ended")
+        return loop
+
+    async def _send_on_loop(self, pieces: Iterator[bytes]) -> None:
+        stream = self._stream
+        for piece in pieces:
+            while piece:
+                # A StreamWriter on a lost connection takes bytes and throws them away.
+                if hasattr(stream, "is_closing") and stream.is_closing():
+                    raise ConnectionResetError(errno.ECONNRESET, "the connection is closed")
+                result = await _maybe_await(stream.write(piece))
+                if hasattr(stream, "drain"):
+                    await _maybe_await(stream.drain())
+                piece = piece[bytes_taken(stream, result, len(piece)) :]
+        if hasattr(stream, "flush"):
+            await _maybe_await(stream.flush())
+
+
+async def _maybe_await(result: Any) -> Any:
+    return await result if inspect.isawaitable(result) else result

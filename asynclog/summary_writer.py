@@ -1,0 +1,786 @@
+"""PyTorch's `SummaryWriter`. Each `add_*` method hands its arguments on to one of our kinds."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, SupportsInt
+
+import numpy as np
+
+from asynclog._events import add_arguments as arguments
+from asynclog._events.encoder import EventEncoder
+from asynclog._events.file_writer import FileWriter
+from asynclog._events.naming import Naming
+from asynclog._io import urls
+from asynclog._io.closing import ClosedOnExit
+from asynclog._io.urls import Location
+from asynclog._summaries import (
+    audio,
+    binned_histogram,
+    hparams,
+    montage,
+    pr_curve,
+    scalar_forms,
+    video,
+)
+from asynclog._summaries.draft import Draft, check_tag, invalid, show
+from asynclog._summaries.inputs import pixels
+from asynclog._summaries.inputs.arrays import as_real_array
+from asynclog._util.warn import warn
+from asynclog.config import EventWriterConfig
+from asynclog.errors import AsynclogWarning, QueueFullError, WriteError
+from asynclog.meta import Step
+from asynclog.sync_writer import EventWriter
+
+
+class _Config(EventWriterConfig):
+    """Settings that the user did not choose, so that messages do not advise changing them."""
+
+    _is_users = False
+
+
+# A log that cannot be stored must not end the training.
+_CONFIG = _Config(auto_flush=False, on_error="warn")
+
+
+def _taking_onnx_model_file(method: Callable[..., None]) -> Callable[..., None]:
+    """Accept tensorboardX's name for `prototxt`, and keep PyTorch's signature."""
+
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> None:
+        if "onnx_model_file" in kwargs:
+            args = *args, kwargs.pop("onnx_model_file")
+        method(*args, **kwargs)
+
+    return call
+
+
+class SummaryWriter(ClosedOnExit):
+    """A drop-in for `torch.utils.tensorboard.SummaryWriter`, and for tensorboardX's usual calls.
+
+    A call queues its event and returns; it blocks only while the queue is full. Input that cannot
+    be written, and storage that fails, give an `AsynclogWarning` and no exception.
+
+    Args:
+        log_dir: The run's directory, as a path or a URL; by default `runs/<time>_<host>`.
+        comment: Added to that default name.
+        purge_step: When resuming, hide the earlier points from this step on.
+        max_queue: Has no effect: the queue is bounded in bytes.
+        flush_secs: The longest that an event waits, if that is under the usual half second.
+        filename_suffix: The end of the event files' names.
+        logdir: tensorboardX's word for `log_dir`.
+        write_to_disk: False makes every call do nothing.
+
+    Raises:
+        OSError: The directory cannot be made.
+    """
+
+    def __init__(
+        self,
+        log_dir: Location | None = None,
+        comment: str = "",
+        purge_step: int | None = None,
+        max_queue: int = 10,
+        flush_secs: float = 120,
+        filename_suffix: str = "",
+        *,
+        logdir: Location | None = None,
+        write_to_disk: bool = True,
+    ) -> None:
+        self.log_dir = self.logdir = logdir or log_dir or arguments.default_log_dir(comment)
+        self.purge_step = purge_step
+        self.max_queue = max_queue  # has no effect: the queue is bounded in bytes
+        self.flush_secs = flush_secs
+        self.filename_suffix = filename_suffix
+
+        # All other state is in `file_writer`, so that a subclass is free to use any private name.
+        config = dataclasses.replace(
+            _CONFIG,
+            enabled=bool(write_to_disk),
+            purge_step=None if purge_step is None else int(purge_step),
+        )
+        if flush_secs is not None and 0 < flush_secs < config.flush_interval:
+            config = dataclasses.replace(config, flush_interval=flush_secs)
+        naming = Naming(suffix=filename_suffix or "")
+        self.file_writer = FileWriter(_location(self.log_dir), naming, config)
+        self.file_writer.create_file()
+        self.all_writers = {self.file_writer.get_logdir(): self.file_writer}
+
+    def get_logdir(self) -> Location:
+        """The log directory, as it was given."""
+        return self.log_dir
+
+    def flush(self) -> None:
+        """Wait until the operating system has every earlier event. Free when none is pending."""
+        for run in list(self.all_writers.values()):
+            run.flush()
+
+    def close(self) -> None:
+        """Store what is pending and let go of the files. A later write opens a new one."""
+        FileWriter.close_together(list(self.all_writers.values()))
+
+    def _get_file_writer(self) -> FileWriter:
+        """Private in PyTorch too, but Lightning calls it."""
+        return self.file_writer
+
+    def add_scalar(
+        self,
+        tag: str,
+        scalar_value: Any,
+        global_step: SupportsInt | None = None,
+        walltime: float | None = None,
+        new_style: bool = False,
+        double_precision: bool = False,
+        *,
+        display_name: str = "",
+        summary_description: str = "",
+    ) -> None:
+        """Write one number.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            scalar_value: A number or an array of one element, stored as a float32.
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+            new_style: Store it as a tensor.
+            double_precision: With `new_style`, store a float64, which the default loader hides.
+            display_name: Another name for the chart.
+            summary_description: Markdown that describes it.
+        """
+        run = self.file_writer
+        try:
+            is_plain = not (new_style or double_precision or display_name or summary_description)
+            if is_plain and walltime is None and type(global_step) is int:
+                return run.events.write_scalar(tag, global_step, scalar_value)
+        except (AsynclogWarning, QueueFullError, WriteError):
+            raise
+        except Exception:
+            pass  # the longer way reopens, converts or warns
+
+        def write(events: EventWriter, tag: str, step: Step) -> None:
+            number = arguments.number(scalar_value)
+            form: list[Any] = [new_style, double_precision, display_name, summary_description]
+            if isinstance(form[0], str):  # tensorboardX has its two texts in these places
+                form[0], form[2] = False, form[0] or form[2]
+            if isinstance(form[1], str):
+                form[1], form[3] = False, form[1] or form[3]
+            as_tensor, as_double, name, description = form
+            if not (as_tensor or name or description):
+                return events.write_scalar(tag, step, number)
+            dtype = ("float64" if as_double else "float32") if as_tensor else None
+            inputs = number, dtype, name, description
+            return events._write(EventEncoder.array, scalar_forms.draft, tag, step, *inputs)
+
+        return run.write("scalar", tag, global_step, walltime, write)
+
+    def add_scalars(
+        self,
+        main_tag: str,
+        tag_scalar_dict: Any,
+        global_step: SupportsInt | None = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Draw several lines in one chart. Each is a sub-run, `<main_tag>_<key>`.
+
+        Args:
+            main_tag: The chart's name.
+            tag_scalar_dict: The name and the number of each line.
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+        """
+        lenient = self.file_writer.lenient
+        walltime = time.time() if walltime is None else walltime
+        with lenient(main_tag, "these scalars were not written"):
+            main_tag = check_tag(main_tag)
+            for key in arguments.keys(tag_scalar_dict, "tag_scalar_dict"):
+                with lenient(main_tag, "this scalar was not written"):
+                    value = tag_scalar_dict[key]
+                    run = _sub_run(self, arguments.scalars_run(main_tag, key), is_shared=True)
+                    self.file_writer.lines[main_tag, str(key)] = run
+                    _write_scalar(run, main_tag, value, global_step, walltime)
+
+    def export_scalars_to_json(self, path: str | os.PathLike[str]) -> None:
+        """As in tensorboardX: the `[wall time, step, value]` points of each `add_scalars` line.
+
+        Args:
+            path: The file to write.
+
+        Raises:
+            OSError: It cannot be written.
+        """
+        lines = dict(self.file_writer.lines)
+        if not self.file_writer.enabled:
+            warn("export_scalars_to_json exports nothing: write_to_disk=False keeps no points")
+            lines = {}
+        points = {
+            os.path.join(self.log_dir, main_tag, key): run.read_scalars(main_tag)
+            for (main_tag, key), run in lines.items()
+        }
+        with open(path, "w", encoding="utf-8") as file:
+            json.dump(points, file)
+
+    def add_hparams(
+        self,
+        hparam_dict: Any,
+        metric_dict: Any,
+        hparam_domain_discrete: Any = None,
+        run_name: str | None = None,
+        global_step: Any = None,
+        *,
+        name: str | None = None,
+    ) -> None:
+        """Write a row of the HParams table as a sub-run; with `run_name="."`, into this run.
+
+        Without `global_step`, a metric that has a curve in that run becomes its last point.
+
+        Args:
+            hparam_dict: A mapping, a dataclass or a namespace, which may nest.
+            metric_dict: Tags and their final numbers.
+            hparam_domain_discrete: For some of the hparams, a list of their possible values.
+            run_name: The sub-run's name; by default the time.
+            global_step: The step of the metrics.
+            name: tensorboardX's word for `run_name`.
+        """
+        own = self.file_writer
+        if not own.enabled:
+            return
+        if type(hparam_domain_discrete) is str:  # tensorboardX has (name, global_step) here
+            global_step = global_step if run_name is None else run_name
+            hparam_domain_discrete, run_name = None, hparam_domain_discrete
+
+        metrics = {}
+        with own.lenient(None, "these metrics were not written"):
+            for key in [] if metric_dict is None else arguments.keys(metric_dict, "metric_dict"):
+                with own.lenient(key, "this metric was not written"):
+                    metrics[key if key == "" else check_tag(key)] = metric_dict[key]
+
+        run, steps = None, {}
+        with own.lenient(None, "the time is used in place of run_name"):
+            if wanted := str(run_name or name or ""):
+                run = _sub_run(self, path := arguments.storable_run(wanted))
+                if path != wanted:
+                    own.warn(None, f"run_name={show(wanted)} is no folder name; it is {show(path)}")
+                if global_step is None:
+                    steps = run.steps_after(list(metrics))
+        run = run or _sub_run(self, arguments.default_hparams_run())
+
+        with own.lenient(None, "these hparams were not written"):
+            values = hparams.flatten(
+                hparam_dict, lambda why: own.warn(why, f"{why}; it was left out")
+            )
+            draft = hparams.finished_draft(values, metrics, None)
+            if hparam_domain_discrete is not None:
+                with own.lenient(None, "hparam_domain_discrete was left out"):
+                    draft = hparams.finished_draft(values, metrics, hparam_domain_discrete)
+            run.write_draft("hparams", None, global_step, None, lambda _: draft)
+        for tag, value in metrics.items():
+            _write_scalar(run, tag, value, steps.get(tag, global_step), None)
+        if run is not self.file_writer:  # a sweep must not keep a file open for each trial
+            run.close()
+            self.all_writers.pop(run.get_logdir(), None)
+
+    def add_custom_scalars_multilinechart(
+        self, tags: Sequence[str], category: str = "default", title: str = "untitled"
+    ) -> None:
+        """Make the layout one chart, of the tags that match these patterns.
+
+        Args:
+            tags: Regular expressions.
+            category: The heading above the chart.
+            title: The chart's title.
+        """
+        with self.file_writer.lenient(None, "this layout was not written"):
+            self.add_custom_scalars({category: {title: ["Multiline", tags]}})
+
+    def add_custom_scalars_marginchart(
+        self, tags: Sequence[str], category: str = "default", title: str = "untitled"
+    ) -> None:
+        """Make the layout one chart, of three tags: a value, its lower and its upper bound.
+
+        Args:
+            tags: The three tags, in that order.
+            category: The heading above the chart.
+            title: The chart's title.
+        """
+        with self.file_writer.lenient(None, "this layout was not written"):
+            self.add_custom_scalars({category: {title: ["Margin", tags]}})
+
+    def add_custom_scalars(self, layout: Mapping[str, Mapping[str, Sequence[Any]]]) -> None:
+        """Arrange scalars: `{category: {title: ["Multiline" or "Margin", tags]}}`.
+
+        Args:
+            layout: "Multiline" takes regular expressions, and "Margin" a value and its two bounds.
+        """
+
+        def write(events: EventWriter, *_: object) -> None:
+            events.write_layout(arguments.charts(layout))
+
+        self.file_writer.write("layout", None, None, None, write)
+
+    def add_image(
+        self,
+        tag: str,
+        img_tensor: Any,
+        global_step: SupportsInt | None = None,
+        walltime: float | None = None,
+        dataformats: str = "CHW",
+    ) -> None:
+        """Write an image: floats from 0 to 1, or integers from 0 to 255.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            img_tensor: An array with 1 to 4 channels, or a PIL image.
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+            dataformats: The order of the axes, such as "CHW", "HWC" or "HW".
+        """
+        self.__add_grid(tag, img_tensor, global_step, walltime, dataformats)
+
+    def add_images(
+        self,
+        tag: str,
+        img_tensor: Any,
+        global_step: SupportsInt | None = None,
+        walltime: float | None = None,
+        dataformats: str = "NCHW",
+    ) -> None:
+        """Write a batch of images as one grid, eight to a row.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            img_tensor: An array, or a list of images of one size. Floats from 0 to 1, or integers
+                from 0 to 255.
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+            dataformats: The order of the axes, such as "NCHW" or "NHWC".
+        """
+        self.__add_grid(tag, img_tensor, global_step, walltime, dataformats)
+
+    def add_image_with_boxes(
+        self,
+        tag: str,
+        img_tensor: Any,
+        box_tensor: Any,
+        global_step: SupportsInt | None = None,
+        walltime: float | None = None,
+        rescale: float = 1,
+        dataformats: str = "CHW",
+        labels: Any = None,
+    ) -> None:
+        """Write an image with boxes on it, each (left, top, right, bottom) in pixels.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            img_tensor: An array with 1 to 4 channels. Floats from 0 to 1, or integers from 0 to
+                255.
+            box_tensor: Of shape (N, 4).
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+            rescale: A factor above 0, for the image with its boxes.
+            dataformats: The order of the axes, such as "CHW" or "HWC".
+            labels: A text for each box.
+        """
+        scale: Any = rescale
+        if type(scale) is str:  # tensorboardX has (dataformats, labels) here
+            labels = labels if type(dataformats) is str else dataformats
+            scale, dataformats = 1, scale
+
+        def make_draft(tag: str) -> Draft:
+            batch = arguments.pictures(tag, img_tensor, dataformats)
+            return montage.boxes_draft(tag, batch, box_tensor, labels, scale)
+
+        self.file_writer.write_draft("image", tag, global_step, walltime, make_draft)
+
+    def add_figure(
+        self,
+        tag: str,
+        figure: Any,
+        global_step: SupportsInt | None = None,
+        close: bool = True,
+        walltime: float | None = None,
+    ) -> None:
+        """Write a matplotlib figure, or a list of them as a grid.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            figure: It is drawn at its own size, on the caller's thread.
+            global_step: A whole number; by default 0.
+            close: Whether to close it in pyplot afterwards.
+            walltime: Seconds since 1970; by default now.
+        """
+        figures = figure if issubclass(type(figure), list) else [figure]
+        self.__add_grid(tag, figures, global_step, walltime, "NHWC", "the order ")
+        with self.file_writer.lenient(tag, "the figure was not closed"):
+            if close and (pyplot := sys.modules.get("matplotlib.pyplot")):
+                for item in figures:
+                    if isinstance(item, pyplot.Figure):
+                        pyplot.close(item)
+
+    def add_video(
+        self,
+        tag: str,
+        vid_tensor: Any,
+        global_step: SupportsInt | None = None,
+        fps: float = 4,
+        walltime: float | None = None,
+        dataformats: str = "NTCHW",
+    ) -> None:
+        """Write a batch of clips, side by side, as an animated GIF.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            vid_tensor: An array of five axes. Floats from 0 to 1, or integers from 0 to 255.
+            global_step: A whole number; by default 0.
+            fps: Frames a second, from 0.01 to 10,000.
+            walltime: Seconds since 1970; by default now.
+            dataformats: The order of the axes; T is time.
+        """
+
+        def make_draft(tag: str, clips: Any, fps: Any) -> Draft:
+            clips = as_real_array(tag, clips)
+            clips = pixels.arrange(tag, clips, dataformats, "NTHWC", "dataformats=")
+            return video.grid_draft(tag, clips, fps, pixels.RangeRule.MASK_OR_USUAL)
+
+        self.file_writer.write_array(
+            "video", tag, global_step, walltime, make_draft, vid_tensor, fps
+        )
+
+    def add_audio(
+        self,
+        tag: str,
+        snd_tensor: Any,
+        global_step: SupportsInt | None = None,
+        sample_rate: float = 44100,
+        walltime: float | None = None,
+    ) -> None:
+        """Write sound: floats from -1 to 1, or integer PCM.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            snd_tensor: Of shape (N,), (1, N) or (N, C), with up to 8 channels.
+            global_step: A whole number; by default 0.
+            sample_rate: In Hz.
+            walltime: Seconds since 1970; by default now.
+        """
+
+        def make_draft(tag: str, sound: Any, sample_rate: Any) -> Draft:
+            samples = arguments.samples(tag, sound)
+            rate = np.rint(as_real_array(tag, sample_rate))
+            is_square = samples.shape == samples.shape[::-1]  # tensorboardX has the frames first
+            return audio.draft(tag, samples, rate, "NC" if is_square else None)
+
+        self.file_writer.write_array(
+            "audio", tag, global_step, walltime, make_draft, snd_tensor, sample_rate
+        )
+
+    def __add_grid(
+        self,
+        tag: str,
+        images: Any,
+        step: Any,
+        walltime: Any,
+        dataformats: str,
+        keyword: str = "dataformats=",
+    ) -> None:
+        def make_draft(tag: str, images: Any) -> Draft:
+            return montage.grid_draft(tag, arguments.pictures(tag, images, dataformats, keyword))
+
+        self.file_writer.write_array("image", tag, step, walltime, make_draft, images)
+
+    def add_tensor(
+        self,
+        tag: str,
+        tensor: Any,
+        global_step: SupportsInt | None = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Write an array bit for bit. No dashboard shows it.
+
+        Args:
+            tag: The name to read it back by.
+            tensor: Booleans or numbers, of any shape.
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+        """
+
+        def write(events: EventWriter, tag: str, step: Step) -> None:
+            events.write_tensor(tag, step, tensor)
+
+        self.file_writer.write("tensor", tag, global_step, walltime, write)
+
+    def add_histogram(
+        self,
+        tag: str,
+        values: Any,
+        global_step: SupportsInt | None = None,
+        bins: Any = "tensorflow",
+        walltime: float | None = None,
+        max_bins: int | None = None,
+    ) -> None:
+        """Write a distribution.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            values: Real numbers of any shape. NaN and infinity are left out.
+            global_step: A whole number; by default 0.
+            bins: "tensorflow" for PyTorch's edges, which grow by a tenth each. Or a count up to
+                1,000,000, ascending edges, or the name of a rule of `numpy.histogram`.
+            walltime: Seconds since 1970; by default now.
+            max_bins: Merge neighbouring buckets down to about this many.
+        """
+        self.file_writer.write_array(
+            "histogram", tag, global_step, walltime, binned_histogram.draft, values, bins, max_bins
+        )
+
+    def add_histogram_raw(
+        self,
+        tag: str,
+        min: Any,
+        max: Any,
+        num: Any,
+        sum: Any,
+        sum_squares: Any,
+        bucket_limits: Any,
+        bucket_counts: Any,
+        global_step: SupportsInt | None = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Write a histogram that is already counted: one right edge and one count a bucket.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            min: The smallest value.
+            max: The largest value.
+            num: How many there were.
+            sum: Their sum.
+            sum_squares: The sum of their squares.
+            bucket_limits: The right edges, ascending.
+            bucket_counts: The count of each bucket.
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+        """
+        statistics = {"min": min, "max": max, "num": num, "sum": sum, "sum_squares": sum_squares}
+
+        def write(events: EventWriter, tag: str, step: Step) -> None:
+            histogram = arguments.histogram(tag, statistics, bucket_limits, bucket_counts)
+            events.write_histogram(tag, step, histogram)
+
+        self.file_writer.write("histogram", tag, global_step, walltime, write)
+
+    def add_text(
+        self,
+        tag: str,
+        text_string: str,
+        global_step: SupportsInt | None = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Write Markdown, under the tag `<tag>/text_summary`.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            text_string: At most 2**26 characters.
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+        """
+
+        def write(events: EventWriter, tag: str, step: Step) -> None:
+            text: object = text_string
+            if not isinstance(text, str):
+                raise invalid(tag, f"text is a string, not {show(text)}")
+            events.write_text(tag, step, text)
+
+        with self.file_writer.lenient(tag, "this text was not written"):
+            self.file_writer.write("text", f"{tag}/text_summary", global_step, walltime, write)
+
+    def add_graph(
+        self,
+        model: Any,
+        input_to_model: Any = None,
+        verbose: bool = False,
+        use_strict_trace: bool = True,
+    ) -> None:
+        """Trace a PyTorch model and write its graph. Needs torch and tensorboard.
+
+        Args:
+            model: A `torch.nn.Module`.
+            input_to_model: A tensor, or a tuple of them, to run it on.
+            verbose: Print the graph too.
+            use_strict_trace: Passed to `torch.jit.trace` as `strict`.
+
+        Raises:
+            ImportError: One of the two is missing.
+        """
+        from torch.utils.tensorboard._pytorch_graph import graph
+
+        def write(events: EventWriter, *_: object) -> None:
+            events.write_graph(graph(model, input_to_model, verbose, use_strict_trace)[0])
+
+        self.file_writer.write("graph", None, None, None, write)
+
+    @_taking_onnx_model_file
+    def add_onnx_graph(self, prototxt: str | os.PathLike[str]) -> None:
+        """Write the graph of an ONNX file. Needs torch, onnx and tensorboard.
+
+        Args:
+            prototxt: The file's path; `onnx_model_file` is accepted too.
+
+        Raises:
+            ImportError: One of the three is missing.
+        """
+        from torch.utils.tensorboard._onnx_graph import load_onnx_graph
+
+        def write(events: EventWriter, *_: object) -> None:
+            events.write_graph(load_onnx_graph(prototxt))
+
+        self.file_writer.write("graph", None, None, None, write)
+
+    def add_embedding(
+        self,
+        mat: Any,
+        metadata: Any = None,
+        label_img: Any = None,
+        global_step: SupportsInt | None = None,
+        tag: str = "default",
+        metadata_header: Sequence[str] | None = None,
+    ) -> None:
+        """Write vectors for the Projector, with labels and with thumbnails in NCHW order.
+
+        Args:
+            mat: Of shape (N, D).
+            metadata: A label, or a row of labels, for each point.
+            label_img: N thumbnails. Floats from 0 to 1, or integers from 0 to 255.
+            global_step: A whole number; by default 0.
+            tag: The embedding's name.
+            metadata_header: The headings, if `metadata` has rows.
+        """
+
+        def write(events: EventWriter, tag: str, step: Step) -> None:
+            images = label_img
+            if images is not None:
+                images = arguments.pictures(tag, images, "NCHW", "label_img as ")
+            columns, value_range = metadata_header or None, pixels.RangeRule.MASK_OR_USUAL
+            inputs = mat, metadata, columns, images, "NHWC", value_range
+            events._write(EventEncoder.embedding, tag, step, *inputs)
+
+        self.file_writer.write("embedding", tag, global_step, None, write)
+
+    def add_pr_curve(
+        self,
+        tag: str,
+        labels: Any,
+        predictions: Any,
+        global_step: SupportsInt | None = None,
+        num_thresholds: int = 127,
+        weights: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Write the precision-recall curve of binary labels and predictions from 0 to 1.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            labels: Booleans, or 0 and 1, of any shape.
+            predictions: Probabilities of the same shape.
+            global_step: A whole number; by default 0.
+            num_thresholds: From 2 to 100,000.
+            weights: Not negative, and broadcast to that shape.
+            walltime: Seconds since 1970; by default now.
+        """
+
+        def make_draft(tag: str) -> Draft:
+            return pr_curve.draft(tag, labels, predictions, num_thresholds, weights)
+
+        self.file_writer.write_draft("pr_curve", tag, global_step, walltime, make_draft)
+
+    def add_pr_curve_raw(
+        self,
+        tag: str,
+        true_positive_counts: Any,
+        false_positive_counts: Any,
+        true_negative_counts: Any,
+        false_negative_counts: Any,
+        precision: Any,
+        recall: Any,
+        global_step: SupportsInt | None = None,
+        num_thresholds: int = 127,
+        weights: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Write a curve that is already counted. Its length is the number of thresholds.
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            true_positive_counts: One for each threshold, as are the next five.
+            false_positive_counts: Negatives at or above the threshold.
+            true_negative_counts: Negatives below it.
+            false_negative_counts: Positives below it.
+            precision: From 0 to 1.
+            recall: From 0 to 1.
+            global_step: A whole number; by default 0.
+            num_thresholds: Has no effect.
+            weights: Has no effect.
+            walltime: Seconds since 1970; by default now.
+        """
+        positives = true_positive_counts, false_positive_counts
+        rows = *positives, true_negative_counts, false_negative_counts, precision, recall
+        self.file_writer.write_draft(
+            "pr_curve", tag, global_step, walltime, lambda tag: pr_curve.ready_draft(tag, rows)
+        )
+
+    def add_mesh(
+        self,
+        tag: str,
+        vertices: Any,
+        colors: Any = None,
+        faces: Any = None,
+        config_dict: Mapping[str, Any] | None = None,
+        global_step: SupportsInt | None = None,
+        walltime: float | None = None,
+    ) -> None:
+        """Write meshes or point clouds, of shape (B, N, 3).
+
+        Args:
+            tag: The chart's name; `/` groups charts.
+            vertices: The points.
+            colors: RGB for each point, from 0 to 255.
+            faces: Triangles of shape (B, F, 3), as indices of points.
+            config_dict: The viewer's camera, lights and material, in the terms of three.js.
+            global_step: A whole number; by default 0.
+            walltime: Seconds since 1970; by default now.
+        """
+
+        def write(events: EventWriter, tag: str, step: Step) -> None:
+            events.write_mesh(tag, step, vertices, faces=faces, colors=colors, config=config_dict)
+
+        self.file_writer.write("mesh", tag, global_step, walltime, write)
+
+
+def _sub_run(writer: SummaryWriter, path: str, *, is_shared: bool = False) -> FileWriter:
+    """The run at this path from the log directory: `.` is the writer's own."""
+    root = writer.file_writer.get_logdir()
+    if not urls.is_url(root):
+        location = os.path.abspath(os.path.join(root, path))
+    else:
+        location = root if path.strip("/") == "." else urls.join(root, path)
+    return writer.all_writers.get(location) or writer.all_writers.setdefault(
+        location, writer.file_writer.another_run(location, is_shared=is_shared)
+    )
+
+
+def _location(log_dir: Location) -> str:
+    """Fixed now, so that a later `chdir` moves no sub-run."""
+    if urls.is_url(log_dir):
+        return urls.as_url(log_dir).rstrip("/")
+    return os.path.abspath(os.path.expanduser(log_dir))
+
+
+def _write_scalar(run: FileWriter, tag: str, value: Any, step: Any, walltime: Any) -> None:
+    def write(events: EventWriter, tag: str, step: Step) -> None:
+        events.write_scalar(tag, step, arguments.number(value))
+
+    run.write("scalar", tag, step, walltime, write)
