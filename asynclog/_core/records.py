@@ -22,9 +22,10 @@ LARGE_BYTES = 64 * 2**10
 SLICE_BYTES = 2**20
 
 Parts = list[bytes | memoryview]
-# Stores files beside the records, then gives the payload that goes with them, or None to drop it.
-# After an `OSError` it is called again.
-WriteSideFiles = Callable[["Sink"], Parts | None]
+# Work that needs storage. The worker calls it once every earlier record is in the file, and again
+# after an `OSError`. Its payloads, if any, go side by side into one file and count as one record.
+# None drops the record.
+StorageTask = Callable[["Sink"], list[Parts] | None]
 
 
 class DeferredRecord:
@@ -48,7 +49,7 @@ class DeferredRecord:
         """Whether `encode` would not wait for a device."""
         return True
 
-    def encode(self) -> Parts | WriteSideFiles | None:
+    def encode(self) -> Parts | StorageTask | None:
         """The payload, or None to drop the record. Does not raise."""
         raise NotImplementedError
 
@@ -73,13 +74,14 @@ class Chunk:
         return cls(TFRECORD.encode_many(payloads, sizes), sizes=sizes)
 
     @classmethod
-    def of_parts(cls, parts: Parts, source: DeferredRecord) -> Chunk:
+    def of_parts(cls, payloads: list[Parts], source: DeferredRecord) -> Chunk:
         """One large record. Only its small parts are copied."""
         buffers: Parts = []
-        for is_large, run in itertools.groupby(frame_parts(parts), lambda p: len(p) >= LARGE_BYTES):
+        framed = [part for parts in payloads for part in frame_parts(parts)]
+        for is_large, run in itertools.groupby(framed, lambda part: len(part) >= LARGE_BYTES):
             group = list(run)
             buffers += group if is_large else [b"".join(group)]
-        chunk = cls(*buffers, sizes=[sum(map(len, parts))])
+        chunk = cls(*buffers, sizes=[sum(map(len, framed)) - HEADER_BYTES - FOOTER_BYTES])
         chunk.source = source
         return chunk
 

@@ -28,7 +28,7 @@ from asynclog._core.records import (
     Chunk,
     DeferredRecord,
     Parts,
-    WriteSideFiles,
+    StorageTask,
     record_ends,
 )
 from asynclog._core.sink import Sink
@@ -61,7 +61,7 @@ class _Entry:
         self.record = record
         self.cost = len(record) + RECORD_OVERHEAD
         self.is_encoded = False
-        self._encoded: Parts | WriteSideFiles | None = None
+        self._encoded: Parts | StorageTask | None = None
         self._thread: threading.Thread | None = None
 
     @property
@@ -77,7 +77,7 @@ class _Entry:
     def encode_on_thread(self) -> None:
         self._thread = start_thread(self._encode, "asynclog-encoder")
 
-    def encoded(self) -> Parts | WriteSideFiles | None:
+    def encoded(self) -> Parts | StorageTask | None:
         if self._thread is not None:
             self._thread.join()
         self._encode()
@@ -226,7 +226,14 @@ class Store:
             if callable(parts):
                 if payloads:
                     break
-                parts = parts(self._sink)
+                group = parts(self._sink)
+                backlog.popleft()
+                if not group:
+                    self._core.commit(head.cost, written=group is not None, dropped=group is None)
+                    continue
+                chunk = Chunk.of_parts(group, head.record)
+                self._core.commit(head.cost - chunk.sizes[0] - RECORD_OVERHEAD)
+                return chunk
             length = sum(map(len, parts or ()))
             if payloads and length >= LARGE_BYTES:
                 break
@@ -236,7 +243,7 @@ class Store:
                 continue
             self._core.commit(head.cost - length - RECORD_OVERHEAD)  # the payload is all that stays
             if length >= LARGE_BYTES:
-                return Chunk.of_parts(parts, head.record)
+                return Chunk.of_parts([parts], head.record)
             payloads.append(b"".join(parts))
             sizes.append(length)
             size += length
@@ -269,7 +276,7 @@ class Store:
         shortest = _QUICK_POLL_SECONDS if self._core.has_waiting_calls() else _SLOW_POLL_SECONDS
         return now + min(max((now - unready_since) / 32, shortest), _SLOW_POLL_SECONDS)
 
-    def _encode(self, head: _Entry) -> Parts | WriteSideFiles | None:
+    def _encode(self, head: _Entry) -> Parts | StorageTask | None:
         # A second thread encodes the next large record meanwhile, where that repays its start.
         if head.wants_thread and self._encoding_seconds > _SLOW_ENCODING_SECONDS:
             ahead = itertools.islice(self._backlog, 1, _LOOKAHEAD)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from asynclog._core.records import DeferredRecord, Parts, WriteSideFiles
+from asynclog._core.records import DeferredRecord, Parts, StorageTask
 from asynclog._core.side_files import SideFiles
 from asynclog._core.sink import Sink
 from asynclog._formats import wire
@@ -41,7 +41,7 @@ class DeferredEvent(DeferredRecord):
     def is_ready(self) -> bool:
         return self.draft.device_values is None or self.draft.device_values.is_ready()
 
-    def encode(self) -> Parts | WriteSideFiles | None:
+    def encode(self) -> Parts | StorageTask | None:
         try:
             body = self.draft.encode(self._note, *self.draft.inputs)
             if callable(body):
@@ -58,11 +58,11 @@ class DeferredEvent(DeferredRecord):
         finally:
             self.draft.inputs, self.draft.device_values = (), None  # the payload is all that stays
 
-    def _saving_files(self, save: SaveFiles) -> WriteSideFiles:
+    def _saving_files(self, save: SaveFiles) -> StorageTask:
         """For an event that is files beside the log, such as an embedding."""
         files = SideFiles(save)
 
-        def write(sink: Sink) -> Parts | None:
+        def write(sink: Sink) -> list[Parts] | None:
             assert sink.folder is not None
             try:
                 failure = files.store(sink.folder)
@@ -72,7 +72,7 @@ class DeferredEvent(DeferredRecord):
                 self._note_dropped(error)
                 return None
             if failure is None:
-                return [self._head]  # TensorBoard only looks in folders that have an event file
+                return [[self._head]]  # TensorBoard only looks in folders with an event file
             sink.status.errors.add()
             self._note(
                 self._tag, "files", f"its files cannot be stored and were dropped: {failure}"
