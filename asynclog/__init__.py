@@ -65,7 +65,6 @@ _publish(__name__, *map(globals().get, __all__))
 # A program that only writes does not pay for importing the rest.
 if TYPE_CHECKING:
     from asynclog import idx, recordio, tfrecord  # noqa: F401
-    from asynclog._commands.compare import RunRow, compare_runs
     from asynclog._commands.copy import copy_log
     from asynclog._commands.reduce import reduce_runs
     from asynclog._metrics.aggregator import Aggregator
@@ -85,13 +84,14 @@ if TYPE_CHECKING:
     )
     from asynclog.metrics import Metrics
     from asynclog.summary_writer import SummaryWriter
+    from asynclog.sweeps import RunRow, compare_runs
 else:
     _HOMES = {
         "Aggregator": "_metrics.aggregator",
         "Metrics": "metrics",
-        "RunRow": "_commands.compare",
+        "RunRow": "sweeps",
         "SummaryWriter": "summary_writer",
-        "compare_runs": "_commands.compare",
+        "compare_runs": "sweeps",
         "copy_log": "_commands.copy",
         "merge_runs": "_metrics.merge",
         "reduce_runs": "_commands.reduce",

@@ -45,7 +45,7 @@ IDLE_FILES = 20_000
 IDLE_SECONDS = 4
 
 RUNS_READER = """import time
-from asynclog._commands.compare import compare_runs
+from asynclog.sweeps import compare_runs
 start = time.perf_counter()
 rows = compare_runs(sys.argv[1], min_tags="train/metric_0", sort="train/metric_0")
 print(len(rows), time.perf_counter() - start)"""

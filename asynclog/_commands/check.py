@@ -1,29 +1,54 @@
-"""Verifies every file at a location, and writes a repaired copy."""
+"""`asynclog check`: verify every file at a location, and write a repaired copy."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import tempfile
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import accumulate, count
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from asynclog._commands import options as shared
 from asynclog._commands.detection import Format, classify
 from asynclog._commands.outputs import copy_file, new_files, new_folder, path_in, require_outside
-from asynclog._commands.record_index import RecordIOIndex, TFRecordIndex
-from asynclog._commands.terminal import counted, progress
+from asynclog._commands.terminal import counted, print_line, progress
 from asynclog._commands.verify import Findings, verify
 from asynclog._formats.compression import Compressor
 from asynclog._formats.signatures import Compression
 from asynclog._formats.tfrecord_scan import Damage
 from asynclog._io.sources import CHUNK_BYTES
-from asynclog._io.storage import EVENT_FILE_MARK, Storage, StoredFile, lineage
+from asynclog._io.storage import EVENT_FILE_MARK, Storage, StoredFile, lineage, open_storage
 from asynclog._reading.scanning import Inflater, Progress
 from asynclog._reading.selection import Selection
-from asynclog.errors import TruncatedDataError
+from asynclog.errors import CorruptDataError, TruncatedDataError
+from asynclog.recordio._index import DictIndex, KeyIndex, index_line, load_index
+from asynclog.tfrecord._index import load_spans, span_line
 
 _LOADABLE_NAME = "events.out.tfevents.0.repaired"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH", help=shared.LOG_OR_DATASET)
+    parser.add_argument("--repair-to", metavar="OUT", help="write a copy of all that can be saved")
+    shared.add(parser, "--runs")
+
+
+def run(options: Namespace) -> int:
+    storage, target = open_storage(options.path, options.storage_options), None
+    if options.repair_to is not None:
+        target = open_storage(options.repair_to, options.storage_options)
+    files, records, problems = check(storage, Selection(runs=options.runs), target, print_line)
+    verdict = f"damaged: {counted(problems, 'problem')}" if problems else "ok"
+    print_line(f"{verdict}; {counted(records, 'good record')} in {counted(files, 'file')}")
+    if target:
+        print_line(f"wrote all that could be saved to {target.name}")
+    return 1 if problems else 0
 
 
 class Totals(NamedTuple):
@@ -156,3 +181,90 @@ def _compress(path: Path, compression: Compression) -> None:
             out.writelines(map(compressor.compress, chunks))
             out.write(compressor.finish())
     plain.unlink()
+
+
+class RecordIOIndex:
+    """Owns the keys of an index, and which of them lead to good records."""
+
+    def __init__(self, storage: Storage, file: StoredFile, records: Findings) -> None:
+        self.problems: list[str] = []
+        self._records = records
+        self._index: KeyIndex = DictIndex()
+        try:
+            self._index = _load_keys(storage, file)
+        except CorruptDataError as error:
+            self.problems.append(error.reason)
+        self._listed = np.array(self._index.offsets, np.int64)
+        self._found = np.array(records.offsets, np.int64)
+        self._is_matched = np.isin(self._listed, self._found)
+        self._unlisted = np.flatnonzero(~np.isin(self._found, self._listed))
+        if not self.problems:
+            self.problems += self._mismatches()
+
+    def _mismatches(self) -> Iterator[str]:
+        if len(rows := np.flatnonzero(~self._is_matched)):
+            first = f"key {self._index.row_keys[rows[0]]} at offset {self._listed[rows[0]]}"
+            yield f"no good record for {counted(len(rows), 'key')}, the first being {first}"
+        if len(self._unlisted):
+            first = f"offset {self._found[self._unlisted[0]]}"
+            yield f"no key for {counted(len(self._unlisted), 'record')}, the first at {first}"
+
+    def lines_for_copy(self) -> Iterator[bytes]:
+        """Good records keep their keys. One that has none gets its id, or else a free number."""
+        keys, copied = self._index.row_keys, self._records.copied_offsets
+        rows = np.flatnonzero(self._is_matched)
+        places = self._found.searchsorted(self._listed[rows])
+        for row, place in zip(rows, places, strict=True):
+            yield index_line(keys[row], copied[place])
+        taken = {str(keys[row]) for row in rows} if len(self._unlisted) else set()
+        spare = (number for number in count() if str(number) not in taken)
+        for place in self._unlisted:
+            key: Any = self._records.ids[place]
+            if key < 0 or str(key) in taken:
+                key = next(spare)
+            taken.add(str(key))
+            yield index_line(key, copied[place])
+
+
+class TFRecordIndex:
+    """Owns the problems of an index, and the sizes of the good records."""
+
+    def __init__(self, storage: Storage, file: StoredFile, records: Findings) -> None:
+        self.problems: list[str] = []
+        self._sizes = records.sizes
+        try:
+            with _local_copy(storage, file) as path:
+                offsets, sizes = load_spans(path)
+        except CorruptDataError as error:
+            self.problems.append(error.reason)
+            return
+        found = np.array(records.offsets, np.int64)
+        is_matched = np.isin(offsets, found)
+        places = found.searchsorted(offsets[is_matched])
+        is_matched[is_matched.copy()] = np.array(self._sizes)[places] == sizes[is_matched]
+        if len(stray := offsets[~is_matched]):
+            lines = counted(len(stray), "line")
+            self.problems.append(f"no good record for {lines}, the first with offset {stray[0]}")
+        if len(unlisted := found[~np.isin(found, offsets)]):
+            missing = counted(len(unlisted), "record")
+            self.problems.append(f"no line for {missing}, the first at offset {unlisted[0]}")
+
+    def lines_for_copy(self) -> Iterator[bytes]:
+        return map(span_line, accumulate(self._sizes, initial=0), self._sizes)
+
+
+def _load_keys(storage: Storage, file: StoredFile) -> KeyIndex:
+    with _local_copy(storage, file) as path:
+        try:
+            return load_index(path, int)
+        except CorruptDataError:
+            return load_index(path, str)
+
+
+@contextlib.contextmanager
+def _local_copy(storage: Storage, file: StoredFile) -> Iterator[Path]:
+    """The index parser needs a local file."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "index")
+        copy_file(storage, file, path)
+        yield path

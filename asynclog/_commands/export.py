@@ -1,25 +1,39 @@
-"""`asynclog export`."""
+"""`asynclog export`: scalars as CSV or JSON Lines, and media as `<run>/<tag>/<step>.<type>`."""
 
 from __future__ import annotations
 
 import contextlib
 import io
+import json
 import os
 import re
 import sys
-from argparse import Namespace
-from collections.abc import Iterator
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import repeat
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
+import numpy as np
+
+from asynclog._commands import options as shared
 from asynclog._commands.detection import log_files
-from asynclog._commands.media import MEDIA_KINDS, write_media
 from asynclog._commands.outputs import new_folder, replaced_file
-from asynclog._commands.tables import write_scalars
-from asynclog._commands.terminal import counted, print_message, progress
-from asynclog._io.storage import EVENT_FILE_MARK, StoredFile, open_storage
-from asynclog._reading.scalars import read_runs
+from asynclog._commands.terminal import (
+    as_text_cell,
+    counted,
+    json_number,
+    print_message,
+    progress,
+    to_csv,
+)
+from asynclog._io.storage import EVENT_FILE_MARK, ROOT_RUN, StoredFile, open_storage
+from asynclog._reading.scalars import ScalarSeries, read_runs
 from asynclog._reading.selection import Selection
 from asynclog._reading.streams import stream_values
+from asynclog._reading.values import LoggedValue
+from asynclog._util.folder_names import portable_folder_name
 from asynclog._util.warn import warn
 from asynclog.errors import InvalidValueError
 
@@ -29,6 +43,28 @@ _OTHER_FORMATS = re.compile(
     r"\.(parquet|pq|feather|arrow|orc|avro|xls[xmb]?|ods|tsv|h5|hdf5?|nc|mat|np[yz]|pkl|pickle|pt"
     r"|db|sqlite3?|duckdb|html?|xml|ya?ml|toml|pdf|png|svg|tfrecords?|gz|bz2|xz|zst|zip|tar)$"
 )
+
+_COLUMNS = "run", "tag", "step", "wall_time", "value"
+
+_ROWS_PER_BLOCK = 10_000
+
+MEDIA_KINDS = ("image", "audio", "text", "tensor")
+
+_INDEX = "index.csv"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("path", metavar="LOGDIR", help=shared.LOG)
+    parser.add_argument("-o", "--output", metavar="FILE", help="for the scalars (default: stdout)")
+    parser.add_argument(
+        "--format", choices=["csv", "jsonl"], help="default: by the name of FILE, or else csv"
+    )
+    parser.add_argument(
+        "--media",
+        metavar="FOLDER",
+        help="write images, audio, text and tensors into this new folder, and scalars only with -o",
+    )
+    shared.add(parser, "--runs", "--tags", "--as-written", "--skip-damage")
 
 
 def run(options: Namespace) -> int:
@@ -103,3 +139,97 @@ def _open_output(options: Namespace, inputs: list[StoredFile]) -> Iterator[Binar
         raise InvalidValueError(f"{target.name} names an event file: choose another output")
     with replaced_file(target) as file:
         yield file
+
+
+def write_scalars(
+    runs: Mapping[str, Mapping[str, ScalarSeries]], table_format: str, output: BinaryIO
+) -> None:
+    """A row for each point, as `"csv"` or `"jsonl"`."""
+    curves = [(run, tag, curve) for run, tags in runs.items() for tag, curve in tags.items()]
+    format_rows = _csv_rows if table_format == "csv" else _json_lines
+    if table_format == "csv":
+        output.write(f"{','.join(_COLUMNS)}\n".encode())
+    total = sum(len(curve) for *_, curve in curves)
+    # On a terminal, the bar would run into the rows.
+    with progress("writing", total, enabled=not output.isatty()) as advance:
+        for run, tag, curve in curves:
+            for start in range(0, len(curve), _ROWS_PER_BLOCK):
+                columns = curve.steps, curve.wall_times, curve.values
+                block = [column[start : start + _ROWS_PER_BLOCK].tolist() for column in columns]
+                output.write(format_rows(run, tag, *block).encode())
+                advance(len(block[0]))
+
+
+def _csv_rows(run: str, tag: str, *columns: list[float]) -> str:
+    return to_csv(zip(repeat(as_text_cell(run)), repeat(as_text_cell(tag)), *columns))
+
+
+def _json_lines(run: str, tag: str, *columns: list[float]) -> str:
+    names = f'"run": {json.dumps(run)}, "tag": {json.dumps(tag)}'
+    return "".join(
+        f'{{{names}, "step": {step}, "wall_time": {_json(time)}, "value": {_json(value)}}}\n'
+        for step, time, value in zip(*columns, strict=True)
+    )
+
+
+def _json(number: float) -> str:
+    written = json_number(number)
+    return f'"{written}"' if isinstance(written, str) else repr(written)
+
+
+def write_media(values: Iterable[LoggedValue], root: Path) -> int:
+    """Write a file for each value, and an index of them. Returns the number of values."""
+    folders = _Folders(root)
+    repeats: Counter[tuple[PurePosixPath, int]] = Counter()
+    with (root / _INDEX).open("x", encoding="utf-8", newline="") as index:
+        index.write("run,tag,step,wall_time,kind,file\n")
+        for value in values:
+            folder = folders.of(value.run, value.tag)
+            repeats[folder, value.step] += 1
+            repeat = repeats[folder, value.step]
+            suffix, content = _as_file(value)
+            path = folder / f"{value.step:08}{f'_{repeat}' * (repeat > 1)}.{suffix}"
+            (root / path).write_bytes(content)
+            run, tag, file = map(as_text_cell, (value.run, value.tag, str(path)))
+            index.write(to_csv([(run, tag, value.step, value.wall_time, value.kind, file)]))
+    return repeats.total()
+
+
+class _Folders:
+    """Owns the folder of each run and tag, which is one level deep whatever the name holds."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._runs = {ROOT_RUN: PurePosixPath()}
+        self._tags: dict[tuple[str, str], PurePosixPath] = {}
+        self._uses: Counter[str] = Counter([_INDEX])
+
+    def of(self, run: str, tag: str) -> PurePosixPath:
+        if run not in self._runs:
+            self._runs[run] = self._make(PurePosixPath(), run)
+        if (run, tag) not in self._tags:
+            self._tags[run, tag] = self._make(self._runs[run], tag)
+        return self._tags[run, tag]
+
+    def _make(self, parent: PurePosixPath, text: str) -> PurePosixPath:
+        name = portable_folder_name(text)
+        key = str(parent / name).casefold()  # some file systems ignore case
+        self._uses[key] += 1
+        folder = parent / (name if self._uses[key] == 1 else f"{name}~{self._uses[key]}")
+        (self._root / folder).mkdir()
+        return folder
+
+
+def _as_file(logged: LoggedValue) -> tuple[str, bytes]:
+    value = logged.value
+    if logged.kind == "image":
+        return value.format or "bin", value.data
+    if logged.kind == "audio":
+        return "wav", value.data
+    if logged.kind == "text":
+        if isinstance(value, str):
+            return "txt", value.encode()
+        return "json", json.dumps(value).encode()
+    stream = io.BytesIO()
+    np.save(stream, value.astype(bytes) if value.dtype == object else value, allow_pickle=False)
+    return "npy", stream.getvalue()

@@ -1,9 +1,11 @@
-"""`reduce_runs`: the mean, standard deviation, minimum and maximum over runs, at each step."""
+"""`asynclog reduce`: the mean, standard deviation, minimum and maximum over runs."""
 
 from __future__ import annotations
 
+import posixpath
 import re
 import time
+from argparse import ArgumentParser, Namespace
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,15 +14,16 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
+from asynclog._commands import options as shared
 from asynclog._commands import terminal
-from asynclog._commands.compare import suggestion
 from asynclog._commands.detection import log_files
 from asynclog._commands.outputs import new_event_file, new_folder, require_outside
-from asynclog._commands.run_stats import RunStats, hparam_key, read_curves, survey_runs
+from asynclog._commands.terminal import counted, print_line, suggestion
+from asynclog._commands.trials import RunStats, hparam_key, read_curves, survey_runs
 from asynclog._formats import wire
 from asynclog._formats.tfrecord import TFRECORD
 from asynclog._io.storage import Storage, open_storage
-from asynclog._io.urls import Location, StorageOptions
+from asynclog._io.urls import Location, StorageOptions, redact
 from asynclog._reading.hparams import HParams
 from asynclog._reading.resume import some_of
 from asynclog._reading.scalars import ScalarSeries
@@ -37,6 +40,30 @@ STATISTICS = "mean", "std", "min", "max"
 # Keras and PyTorch's `add_scalars` write one tag into a run for each split of the data.
 _SPLIT = re.compile(r"(?:^|[/_-])(train|training|val|valid|validation|eval|test)$", re.IGNORECASE)
 _EVENTS_PER_WRITE = 10_000
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("path", metavar="LOGDIR", help="a log directory")
+    parser.add_argument("out", metavar="OUT", help=shared.NEW_FOLDER)
+    shared.add_list(parser, "--group-by", "HPARAM", "reduce the runs of each setting by themselves")
+    shared.add(parser, "--runs", "--tags", "--skip-damage")
+
+
+def run(options: Namespace) -> int:
+    groups = reduce_runs(
+        options.path,
+        options.out,
+        runs=options.runs,
+        tags=options.tags,
+        group_by=options.group_by,
+        on_damage=options.on_damage,
+        progress=True,
+        storage_options=options.storage_options,
+    )
+    for folder, runs in groups.items():
+        where = posixpath.join(redact(options.out), folder).removesuffix("/.")
+        print_line(f"wrote the mean, std, min and max of {counted(len(runs), 'run')} to {where}")
+    return 0
 
 
 def reduce_runs(

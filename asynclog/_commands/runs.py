@@ -1,19 +1,38 @@
-"""`asynclog runs`."""
+"""`asynclog runs`: the rows of `compare_runs` as a table, CSV or JSON."""
 
 from __future__ import annotations
 
 import json
 import shutil
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 
-from asynclog._commands.compare import RunRow, compare_runs
-from asynclog._commands.tables import as_text_cell, to_csv
-from asynclog._commands.terminal import counted, fit_table, json_number, print_message, print_table
+from asynclog._commands import options as shared
+from asynclog._commands.terminal import (
+    as_text_cell,
+    counted,
+    fit_table,
+    json_number,
+    print_message,
+    print_table,
+    to_csv,
+)
+from asynclog.sweeps import RunRow, compare_runs
 
 _WIDTH_WITHOUT_TERMINAL = 120
 
 Cell = bool | float | str | None
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("path", metavar="LOGDIR", help=shared.LOG)
+    shared.add_list(parser, "--min", "GLOB", "show the lowest value of these tags")
+    shared.add_list(parser, "--max", "GLOB", "show the highest value of these tags")
+    parser.add_argument("--sort", metavar="TAG", help="a tag or a column; ascending, with NaN last")
+    parser.add_argument("--descending", action="store_true", help="put the highest first")
+    parser.add_argument("--top", metavar="N", type=int, help="show only the first N trials")
+    parser.add_argument("--format", choices=["table", "csv", "json"], help="default: table")
+    shared.add(parser, "--runs", "--tags", "--skip-damage")
 
 
 def run(options: Namespace) -> int:

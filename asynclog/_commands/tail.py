@@ -1,15 +1,16 @@
-"""`asynclog tail`."""
+"""`asynclog tail`: print values as they are written."""
 
 from __future__ import annotations
 
 import asyncio
 import sys
 import time
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
 import numpy as np
 
+from asynclog._commands import options as shared
 from asynclog._commands.terminal import counted, print_line, print_message
 from asynclog._formats.tfrecord_scan import Damage, Frames
 from asynclog._io.storage import event_files, open_storage
@@ -20,6 +21,14 @@ from asynclog._reading.selection import Selection
 from asynclog._reading.values import LoggedHistogram, LoggedValue
 
 _MAX_SHOWN_CHARACTERS = 100
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("path", metavar="LOGDIR", help=shared.LOG)
+    parser.add_argument(
+        "--all", action="store_true", help="start from the first value, not each tag's latest"
+    )
+    shared.add(parser, "--runs", "--tags")
 
 
 def run(options: Namespace) -> int:

@@ -1,23 +1,36 @@
-"""All that reaches the terminal. Tags and file names are other people's text, so it is escaped."""
+"""What commands show, in a terminal or a spreadsheet.
+
+Tags and file names are other people's text, so they are escaped, and never read as rich's markup.
+rich is imported only when a table or a bar is drawn.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import csv
+import difflib
+import functools
+import io
 import math
 import re
 import sys
-import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asynclog._io.urls import redact
+from asynclog._reading.resume import some_of
 
 # Controls, line separators, marks that reorder a line, and the bytes of a name that is not text.
 _UNSAFE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+# What a spreadsheet would run as a formula, or turn into a number, a date or a truth value. The
+# apostrophe is among them so that taking one off always gives the text back.
+_NOT_TEXT = re.compile(
+    r"\s*[-=+@'\uff0b\uff0d\uff1d\uff20].*|(?=.*\d)[-+\d\s.,:/%$()e]+|true|false", re.IGNORECASE
 )
 
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-~=+*#"
@@ -25,9 +38,6 @@ _SPARKLINE_CELLS = 20
 _MAX_PADDED_WIDTH = 48  # one long tag must not widen every row
 _MIN_CUT_WIDTH = 20  # a name cut shorter than this says too little
 _GAP = "  "
-_PROGRESS_DELAY = 0.5  # seconds; quick work shows no bar
-
-_bars: list[Any] = []
 
 
 def printable(text: str) -> str:
@@ -36,13 +46,11 @@ def printable(text: str) -> str:
 
 
 def print_line(line: str = "") -> None:
-    _clear_progress()
     print(printable(line))
 
 
 def print_message(message: str) -> None:
     """A line on stderr, with any credentials in its URLs hidden."""
-    _clear_progress()
     print(f"asynclog: {printable(redact(message))}", file=sys.stderr)
 
 
@@ -50,6 +58,26 @@ def counted(count: int, noun: str) -> str:
     if count == 1:
         return f"1 {noun}"
     return f"{count:,} {noun}{'es' if noun.endswith('s') else 's'}"
+
+
+def suggestion(name: str, known: list[str]) -> str:
+    """The end of a message about a name that is not among `known`."""
+    if close := difflib.get_close_matches(name, known, 1):
+        return f"; did you mean {close[0]!r}?"
+    return f"; the log has {some_of(known, 'name')}" if known else ""
+
+
+def as_text_cell(text: str) -> str:
+    """The text, changed only where a spreadsheet would not show it as it is."""
+    text = printable(text)
+    return "'" + text if _NOT_TEXT.fullmatch(text) else text
+
+
+def to_csv(rows: Iterable[Iterable[object]]) -> str:
+    """Strings are always quoted: where `;` separates cells, one inside would start a new cell."""
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(rows)
+    return text.getvalue()
 
 
 def json_number(number: float) -> float | str:
@@ -60,15 +88,20 @@ def json_number(number: float) -> float | str:
 
 
 def print_table(rows: Sequence[Sequence[str]], alignments: str, indent: str = _GAP) -> None:
-    """`alignments` has `<` or `>` for each column."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [min(max(map(_width, each)), _MAX_PADDED_WIDTH) for each in zip(*cells, strict=True)]
+    """`alignments` has `<` or `>` for each column. No cell is cut or wrapped."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, show_header=False, pad_edge=False)
+    cells = [[Text(printable(cell)) for cell in row] for row in rows]
+    for column, alignment in zip(zip(*cells, strict=True), alignments, strict=True):
+        width = max(cell.cell_len for cell in column)  # given, since rich measures slowly
+        table.add_column(justify="left" if alignment == "<" else "right", width=width)
     for row in cells:
-        line = ""
-        for cell, width, alignment in zip(row, widths, alignments, strict=True):
-            padding = " " * (width - _width(cell))
-            line += _GAP + (cell + padding if alignment == "<" else padding + cell)
-        print_line((indent + line.removeprefix(_GAP)).rstrip())
+        table.add_row(*row)
+    for line in Console(width=sys.maxsize).render_lines(table, pad=False):
+        print((indent + "".join(segment.text for segment in line)).rstrip())
 
 
 def fit_table(
@@ -121,32 +154,21 @@ def sparkline(values: NDArray[np.float64]) -> str:
 
 
 @contextlib.contextmanager
-def progress(
-    action: str, total: int, unit: str = "B", *, enabled: bool = True
-) -> Iterator[Callable[[int], object]]:
+def progress(action: str, total: int, *, enabled: bool = True) -> Iterator[Callable[[int], object]]:
     """Gives the function that advances the bar. There is a bar only if stderr is a terminal."""
     if not (enabled and sys.stderr.isatty()):
         yield lambda done: None
         return
-    from tqdm import tqdm
+    from rich.console import Console
+    from rich.progress import Progress
 
-    with tqdm(
-        desc=action, total=total, unit=unit, unit_scale=True, leave=False, delay=_PROGRESS_DELAY
-    ) as bar:
-        _bars.append(bar)
-        try:
-            yield bar.update
-        finally:
-            _bars.remove(bar)
-
-
-def _clear_progress() -> None:
-    for bar in _bars:
-        bar.clear()
+    console = Console(stderr=True, soft_wrap=True)
+    # rich prints redirected lines above the bar, on stderr. A pipe has to keep getting its own.
+    with Progress(console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bars:
+        yield functools.partial(bars.advance, bars.add_task(action, total=total))
 
 
 def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    shown = (character for character in text if not unicodedata.combining(character))
-    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in shown)
+    from rich.cells import cell_len
+
+    return cell_len(text)

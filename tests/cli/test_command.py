@@ -10,7 +10,6 @@ import sys
 import fsspec
 import pytest
 
-from asynclog._commands import terminal
 from tests.cli.datasets import picture, shades
 from tests.reading.logs import NAME, event, flipped, framed, scalar, tensor_value, write
 from tests.support import programs
@@ -131,9 +130,9 @@ def test_progress_shows_only_on_a_terminal(cli, tmp_path, monkeypatch, is_termin
     stderr = io.StringIO()
     stderr.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", stderr)
-    monkeypatch.setattr(terminal, "_PROGRESS_DELAY", 0)
+    monkeypatch.setenv("TERM", "xterm")
     cli("check", ".")
-    assert ("checking:" in stderr.getvalue()) == is_terminal
+    assert ("checking" in stderr.getvalue()) == is_terminal
 
 
 def test_urls_work_as_inputs_and_outputs(cli, tmp_path):

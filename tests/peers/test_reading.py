@@ -14,10 +14,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from asynclog import read_scalars, read_values
 from asynclog._commands import main
-from asynclog._commands.compare import RunRow, compare_runs
 from asynclog._commands.copy import copy_log
 from asynclog._commands.reduce import reduce_runs
 from asynclog._reading import read_hparams
+from asynclog.sweeps import RunRow, compare_runs
 from tests.support.environments import python_of
 from tests.support.tensorboard import LOADERS, TensorBoard
 

@@ -79,7 +79,7 @@ def test_the_typed_keywords_are_the_fields_of_the_configs():
 def test_importing_loads_nothing_optional():
     program = "import sys; from asynclog import *; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    heavy = "PIL aiofiles fsspec jax matplotlib pandas tensorboard torch tqdm typing_extensions"
+    heavy = "PIL aiofiles fsspec jax matplotlib pandas rich tensorboard torch typing_extensions"
     assert "numpy" in loaded
     assert not set(heavy.split()) & set(loaded)
 

@@ -14,7 +14,7 @@ LAYERS = [
     {"idx", "recordio", "tfrecord"},
     {"_reading"},
     {"config", "meta", "_events", "writer", "sync_writer", "summary_writer"},
-    {"metrics", "_metrics", "_commands"},
+    {"metrics", "_metrics", "sweeps", "_commands"},
     {"integrations"},
     {"__init__", "__main__"},
 ]

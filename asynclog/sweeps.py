@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import difflib
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from asynclog._commands import terminal
 from asynclog._commands.detection import log_files
-from asynclog._commands.run_stats import RunStats, hparam_key, survey_runs
+from asynclog._commands.terminal import suggestion
+from asynclog._commands.trials import RunStats, hparam_key, survey_runs
 from asynclog._io.storage import open_storage
 from asynclog._io.urls import Location, StorageOptions
 from asynclog._reading.hparams import HParams
-from asynclog._reading.resume import some_of
 from asynclog._reading.scanning import OnDamage, check_on_damage
 from asynclog._reading.selection import Globs, Names, Selection, as_list, positive_count
 from asynclog._util.warn import warn
@@ -119,13 +118,6 @@ def compare_runs(
         return _ranked(rows, lambda row: row.last_step, descending)[:top]
     hint = suggestion(str(sort), [*found, *sorted(hparams)])
     raise InvalidValueError(f"cannot sort by {sort!r}: no run has such a scalar or hparam{hint}")
-
-
-def suggestion(name: str, known: list[str]) -> str:
-    """The end of a message about a name that is not among `known`."""
-    if close := difflib.get_close_matches(name, known, 1):
-        return f"; did you mean {close[0]!r}?"
-    return f"; the log has {some_of(known, 'name')}" if known else ""
 
 
 def _sort_column(
