@@ -9,12 +9,10 @@ import os
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, SupportsInt
 
-import numpy as np
-
 from asynclog._events import add_arguments as arguments
-from asynclog._events.encoder import EventEncoder
 from asynclog._events.file_writer import FileWriter
 from asynclog._events.naming import Naming
 from asynclog._io import urls
@@ -23,20 +21,25 @@ from asynclog._io.urls import Location
 from asynclog._summaries import (
     audio,
     binned_histogram,
+    embedding,
+    graph,
+    histogram,
     hparams,
+    image,
+    mesh,
     montage,
     pr_curve,
+    scalar,
     scalar_forms,
-    video,
+    text,
 )
-from asynclog._summaries.draft import Draft, check_tag, invalid, show
+from asynclog._summaries import layout as layouts
+from asynclog._summaries import tensor as tensors
+from asynclog._summaries.draft import Draft, check_tag, show
 from asynclog._summaries.inputs import pixels
-from asynclog._summaries.inputs.arrays import as_real_array
 from asynclog._util.warn import warn
 from asynclog.config import EventWriterConfig
 from asynclog.errors import AsynclogWarning, QueueFullError, WriteError
-from asynclog.meta import Step
-from asynclog.sync_writer import EventWriter
 
 
 class _Config(EventWriterConfig):
@@ -66,6 +69,9 @@ class SummaryWriter(ClosedOnExit):
 
     A call queues its event and returns; it blocks only while the queue is full. Input that cannot
     be written, and storage that fails, give an `AsynclogWarning` and no exception.
+
+    In every method, `tag` is the chart's name, in which `/` groups charts. `global_step` is a whole
+    number, by default 0. `walltime` is in seconds since 1970, by default now.
 
     Args:
         log_dir: The run's directory, as a path or a URL; by default `runs/<time>_<host>`.
@@ -144,10 +150,7 @@ class SummaryWriter(ClosedOnExit):
         """Write one number.
 
         Args:
-            tag: The chart's name; `/` groups charts.
             scalar_value: A number or an array of one element, stored as a float32.
-            global_step: A whole number; by default 0.
-            walltime: Seconds since 1970; by default now.
             new_style: Store it as a tensor.
             double_precision: With `new_style`, store a float64, which the default loader hides.
             display_name: Another name for the chart.
@@ -163,21 +166,14 @@ class SummaryWriter(ClosedOnExit):
         except Exception:
             pass  # the longer way reopens, converts or warns
 
-        def write(events: EventWriter, tag: str, step: Step) -> None:
-            number = arguments.number(scalar_value)
-            form: list[Any] = [new_style, double_precision, display_name, summary_description]
-            if isinstance(form[0], str):  # tensorboardX has its two texts in these places
-                form[0], form[2] = False, form[0] or form[2]
-            if isinstance(form[1], str):
-                form[1], form[3] = False, form[1] or form[3]
-            as_tensor, as_double, name, description = form
-            if not (as_tensor or name or description):
-                return events.write_scalar(tag, step, number)
-            dtype = ("float64" if as_double else "float32") if as_tensor else None
-            inputs = number, dtype, name, description
-            return events._write(EventEncoder.array, scalar_forms.draft, tag, step, *inputs)
-
-        return run.write("scalar", tag, global_step, walltime, write)
+        form = None
+        with run.lenient(tag, "this scalar's options were left out"):
+            options = new_style, double_precision, display_name, summary_description
+            form = arguments.scalar_form(*options)
+        if form is None:
+            return run.write(scalar.KIND, tag, global_step, walltime, None, scalar_value)
+        inputs = arguments.number(scalar_value), *form
+        return run.write(scalar.KIND, tag, global_step, walltime, scalar_forms.draft, *inputs)
 
     def add_scalars(
         self,
@@ -191,8 +187,6 @@ class SummaryWriter(ClosedOnExit):
         Args:
             main_tag: The chart's name.
             tag_scalar_dict: The name and the number of each line.
-            global_step: A whole number; by default 0.
-            walltime: Seconds since 1970; by default now.
         """
         lenient = self.file_writer.lenient
         walltime = time.time() if walltime is None else walltime
@@ -203,7 +197,7 @@ class SummaryWriter(ClosedOnExit):
                     value = tag_scalar_dict[key]
                     run = _sub_run(self, arguments.scalars_run(main_tag, key), is_shared=True)
                     self.file_writer.lines[main_tag, str(key)] = run
-                    _write_scalar(run, main_tag, value, global_step, walltime)
+                    run.write(scalar.KIND, main_tag, global_step, walltime, None, value)
 
     def export_scalars_to_json(self, path: str | os.PathLike[str]) -> None:
         """As in tensorboardX: the `[wall time, step, value]` points of each `add_scalars` line.
@@ -278,9 +272,9 @@ class SummaryWriter(ClosedOnExit):
             if hparam_domain_discrete is not None:
                 with own.lenient(None, "hparam_domain_discrete was left out"):
                     draft = hparams.finished_draft(values, metrics, hparam_domain_discrete)
-            run.write_draft("hparams", None, global_step, None, lambda _: draft)
+            run.write(hparams.KIND, None, global_step, None, lambda _: draft)
         for tag, value in metrics.items():
-            _write_scalar(run, tag, value, steps.get(tag, global_step), None)
+            run.write(scalar.KIND, tag, steps.get(tag, global_step), None, None, value)
         if run is not self.file_writer:  # a sweep must not keep a file open for each trial
             run.close()
             self.all_writers.pop(run.get_logdir(), None)
@@ -317,11 +311,9 @@ class SummaryWriter(ClosedOnExit):
         Args:
             layout: "Multiline" takes regular expressions, and "Margin" a value and its two bounds.
         """
-
-        def write(events: EventWriter, *_: object) -> None:
-            events.write_layout(arguments.charts(layout))
-
-        self.file_writer.write("layout", None, None, None, write)
+        self.file_writer.write(
+            layouts.KIND, None, None, None, lambda _: layouts.draft(arguments.charts(layout))
+        )
 
     def add_image(
         self,
@@ -334,13 +326,12 @@ class SummaryWriter(ClosedOnExit):
         """Write an image: floats from 0 to 1, or integers from 0 to 255.
 
         Args:
-            tag: The chart's name; `/` groups charts.
             img_tensor: An array with 1 to 4 channels, or a PIL image.
-            global_step: A whole number; by default 0.
-            walltime: Seconds since 1970; by default now.
             dataformats: The order of the axes, such as "CHW", "HWC" or "HW".
         """
-        self.__add_grid(tag, img_tensor, global_step, walltime, dataformats)
+        self.file_writer.write(
+            image.KIND, tag, global_step, walltime, arguments.grid_draft, img_tensor, dataformats
+        )
 
     def add_images(
         self,
@@ -353,14 +344,13 @@ class SummaryWriter(ClosedOnExit):
         """Write a batch of images as one grid, eight to a row.
 
         Args:
-            tag: The chart's name; `/` groups charts.
             img_tensor: An array, or a list of images of one size. Floats from 0 to 1, or integers
                 from 0 to 255.
-            global_step: A whole number; by default 0.
-            walltime: Seconds since 1970; by default now.
             dataformats: The order of the axes, such as "NCHW" or "NHWC".
         """
-        self.__add_grid(tag, img_tensor, global_step, walltime, dataformats)
+        self.file_writer.write(
+            image.KIND, tag, global_step, walltime, arguments.grid_draft, img_tensor, dataformats
+        )
 
     def add_image_with_boxes(
         self,
@@ -376,12 +366,9 @@ class SummaryWriter(ClosedOnExit):
         """Write an image with boxes on it, each (left, top, right, bottom) in pixels.
 
         Args:
-            tag: The chart's name; `/` groups charts.
             img_tensor: An array with 1 to 4 channels. Floats from 0 to 1, or integers from 0 to
                 255.
             box_tensor: Of shape (N, 4).
-            global_step: A whole number; by default 0.
-            walltime: Seconds since 1970; by default now.
             rescale: A factor above 0, for the image with its boxes.
             dataformats: The order of the axes, such as "CHW" or "HWC".
             labels: A text for each box.
@@ -395,7 +382,7 @@ class SummaryWriter(ClosedOnExit):
             batch = arguments.pictures(tag, img_tensor, dataformats)
             return montage.boxes_draft(tag, batch, box_tensor, labels, scale)
 
-        self.file_writer.write_draft("image", tag, global_step, walltime, make_draft)
+        self.file_writer.write(image.KIND, tag, global_step, walltime, make_draft)
 
     def add_figure(
         self,
@@ -408,14 +395,14 @@ class SummaryWriter(ClosedOnExit):
         """Write a matplotlib figure, or a list of them as a grid.
 
         Args:
-            tag: The chart's name; `/` groups charts.
             figure: It is drawn at its own size, on the caller's thread.
-            global_step: A whole number; by default 0.
             close: Whether to close it in pyplot afterwards.
-            walltime: Seconds since 1970; by default now.
         """
         figures = figure if issubclass(type(figure), list) else [figure]
-        self.__add_grid(tag, figures, global_step, walltime, "NHWC", "the order ")
+        inputs = figures, "NHWC", "the order "
+        self.file_writer.write(
+            image.KIND, tag, global_step, walltime, arguments.grid_draft, *inputs
+        )
         with self.file_writer.lenient(tag, "the figure was not closed"):
             if close and (pyplot := sys.modules.get("matplotlib.pyplot")):
                 for item in figures:
@@ -434,21 +421,13 @@ class SummaryWriter(ClosedOnExit):
         """Write a batch of clips, side by side, as an animated GIF.
 
         Args:
-            tag: The chart's name; `/` groups charts.
             vid_tensor: An array of five axes. Floats from 0 to 1, or integers from 0 to 255.
-            global_step: A whole number; by default 0.
             fps: Frames a second, from 0.01 to 10,000.
-            walltime: Seconds since 1970; by default now.
             dataformats: The order of the axes; T is time.
         """
-
-        def make_draft(tag: str, clips: Any, fps: Any) -> Draft:
-            clips = as_real_array(tag, clips)
-            clips = pixels.arrange(tag, clips, dataformats, "NTHWC", "dataformats=")
-            return video.grid_draft(tag, clips, fps, pixels.RangeRule.MASK_OR_USUAL)
-
-        self.file_writer.write_array(
-            "video", tag, global_step, walltime, make_draft, vid_tensor, fps
+        inputs = vid_tensor, fps, dataformats
+        self.file_writer.write(
+            image.KIND, tag, global_step, walltime, arguments.video_draft, *inputs
         )
 
     def add_audio(
@@ -462,36 +441,13 @@ class SummaryWriter(ClosedOnExit):
         """Write sound: floats from -1 to 1, or integer PCM.
 
         Args:
-            tag: The chart's name; `/` groups charts.
             snd_tensor: Of shape (N,), (1, N) or (N, C), with up to 8 channels.
-            global_step: A whole number; by default 0.
             sample_rate: In Hz.
-            walltime: Seconds since 1970; by default now.
         """
-
-        def make_draft(tag: str, sound: Any, sample_rate: Any) -> Draft:
-            samples = arguments.samples(tag, sound)
-            rate = np.rint(as_real_array(tag, sample_rate))
-            is_square = samples.shape == samples.shape[::-1]  # tensorboardX has the frames first
-            return audio.draft(tag, samples, rate, "NC" if is_square else None)
-
-        self.file_writer.write_array(
-            "audio", tag, global_step, walltime, make_draft, snd_tensor, sample_rate
+        inputs = snd_tensor, sample_rate
+        self.file_writer.write(
+            audio.KIND, tag, global_step, walltime, arguments.audio_draft, *inputs
         )
-
-    def __add_grid(
-        self,
-        tag: str,
-        images: Any,
-        step: Any,
-        walltime: Any,
-        dataformats: str,
-        keyword: str = "dataformats=",
-    ) -> None:
-        def make_draft(tag: str, images: Any) -> Draft:
-            return montage.grid_draft(tag, arguments.pictures(tag, images, dataformats, keyword))
-
-        self.file_writer.write_array("image", tag, step, walltime, make_draft, images)
 
     def add_tensor(
         self,
@@ -505,14 +461,8 @@ class SummaryWriter(ClosedOnExit):
         Args:
             tag: The name to read it back by.
             tensor: Booleans or numbers, of any shape.
-            global_step: A whole number; by default 0.
-            walltime: Seconds since 1970; by default now.
         """
-
-        def write(events: EventWriter, tag: str, step: Step) -> None:
-            events.write_tensor(tag, step, tensor)
-
-        self.file_writer.write("tensor", tag, global_step, walltime, write)
+        self.file_writer.write(tensors.KIND, tag, global_step, walltime, tensors.draft, tensor)
 
     def add_histogram(
         self,
@@ -526,16 +476,20 @@ class SummaryWriter(ClosedOnExit):
         """Write a distribution.
 
         Args:
-            tag: The chart's name; `/` groups charts.
             values: Real numbers of any shape. NaN and infinity are left out.
-            global_step: A whole number; by default 0.
             bins: "tensorflow" for PyTorch's edges, which grow by a tenth each. Or a count up to
                 1,000,000, ascending edges, or the name of a rule of `numpy.histogram`.
-            walltime: Seconds since 1970; by default now.
             max_bins: Merge neighbouring buckets down to about this many.
         """
-        self.file_writer.write_array(
-            "histogram", tag, global_step, walltime, binned_histogram.draft, values, bins, max_bins
+        self.file_writer.write(
+            histogram.KIND,
+            tag,
+            global_step,
+            walltime,
+            binned_histogram.draft,
+            values,
+            bins,
+            max_bins,
         )
 
     def add_histogram_raw(
@@ -554,7 +508,6 @@ class SummaryWriter(ClosedOnExit):
         """Write a histogram that is already counted: one right edge and one count a bucket.
 
         Args:
-            tag: The chart's name; `/` groups charts.
             min: The smallest value.
             max: The largest value.
             num: How many there were.
@@ -562,16 +515,12 @@ class SummaryWriter(ClosedOnExit):
             sum_squares: The sum of their squares.
             bucket_limits: The right edges, ascending.
             bucket_counts: The count of each bucket.
-            global_step: A whole number; by default 0.
-            walltime: Seconds since 1970; by default now.
         """
         statistics = {"min": min, "max": max, "num": num, "sum": sum, "sum_squares": sum_squares}
-
-        def write(events: EventWriter, tag: str, step: Step) -> None:
-            histogram = arguments.histogram(tag, statistics, bucket_limits, bucket_counts)
-            events.write_histogram(tag, step, histogram)
-
-        self.file_writer.write("histogram", tag, global_step, walltime, write)
+        inputs = statistics, bucket_limits, bucket_counts
+        self.file_writer.write(
+            histogram.KIND, tag, global_step, walltime, arguments.histogram_draft, *inputs
+        )
 
     def add_text(
         self,
@@ -583,20 +532,13 @@ class SummaryWriter(ClosedOnExit):
         """Write Markdown, under the tag `<tag>/text_summary`.
 
         Args:
-            tag: The chart's name; `/` groups charts.
             text_string: At most 2**26 characters.
-            global_step: A whole number; by default 0.
-            walltime: Seconds since 1970; by default now.
         """
-
-        def write(events: EventWriter, tag: str, step: Step) -> None:
-            text: object = text_string
-            if not isinstance(text, str):
-                raise invalid(tag, f"text is a string, not {show(text)}")
-            events.write_text(tag, step, text)
-
         with self.file_writer.lenient(tag, "this text was not written"):
-            self.file_writer.write("text", f"{tag}/text_summary", global_step, walltime, write)
+            tag = f"{tag}/text_summary"
+            self.file_writer.write(
+                text.KIND, tag, global_step, walltime, text.draft, text_string, True
+            )
 
     def add_graph(
         self,
@@ -616,12 +558,12 @@ class SummaryWriter(ClosedOnExit):
         Raises:
             ImportError: One of the two is missing.
         """
-        from torch.utils.tensorboard._pytorch_graph import graph
+        from torch.utils.tensorboard._pytorch_graph import graph as trace
 
-        def write(events: EventWriter, *_: object) -> None:
-            events.write_graph(graph(model, input_to_model, verbose, use_strict_trace)[0])
+        def make_draft(_: None) -> Draft:
+            return graph.draft(trace(model, input_to_model, verbose, use_strict_trace)[0])
 
-        self.file_writer.write("graph", None, None, None, write)
+        self.file_writer.write(graph.KIND, None, None, None, make_draft)
 
     @_taking_onnx_model_file
     def add_onnx_graph(self, prototxt: str | os.PathLike[str]) -> None:
@@ -635,10 +577,9 @@ class SummaryWriter(ClosedOnExit):
         """
         from torch.utils.tensorboard._onnx_graph import load_onnx_graph
 
-        def write(events: EventWriter, *_: object) -> None:
-            events.write_graph(load_onnx_graph(prototxt))
-
-        self.file_writer.write("graph", None, None, None, write)
+        self.file_writer.write(
+            graph.KIND, None, None, None, lambda _: graph.draft(load_onnx_graph(prototxt))
+        )
 
     def add_embedding(
         self,
@@ -655,20 +596,18 @@ class SummaryWriter(ClosedOnExit):
             mat: Of shape (N, D).
             metadata: A label, or a row of labels, for each point.
             label_img: N thumbnails. Floats from 0 to 1, or integers from 0 to 255.
-            global_step: A whole number; by default 0.
             tag: The embedding's name.
             metadata_header: The headings, if `metadata` has rows.
         """
 
-        def write(events: EventWriter, tag: str, step: Step) -> None:
+        def make_draft(tag: str) -> Draft:
             images = label_img
             if images is not None:
                 images = arguments.pictures(tag, images, "NCHW", "label_img as ")
             columns, value_range = metadata_header or None, pixels.RangeRule.MASK_OR_USUAL
-            inputs = mat, metadata, columns, images, "NHWC", value_range
-            events._write(EventEncoder.embedding, tag, step, *inputs)
+            return embedding.draft(tag, mat, metadata, columns, images, "NHWC", value_range)
 
-        self.file_writer.write("embedding", tag, global_step, None, write)
+        self.file_writer.write(embedding.KIND, tag, global_step, None, make_draft)
 
     def add_pr_curve(
         self,
@@ -683,19 +622,13 @@ class SummaryWriter(ClosedOnExit):
         """Write the precision-recall curve of binary labels and predictions from 0 to 1.
 
         Args:
-            tag: The chart's name; `/` groups charts.
             labels: Booleans, or 0 and 1, of any shape.
             predictions: Probabilities of the same shape.
-            global_step: A whole number; by default 0.
             num_thresholds: From 2 to 100,000.
             weights: Not negative, and broadcast to that shape.
-            walltime: Seconds since 1970; by default now.
         """
-
-        def make_draft(tag: str) -> Draft:
-            return pr_curve.draft(tag, labels, predictions, num_thresholds, weights)
-
-        self.file_writer.write_draft("pr_curve", tag, global_step, walltime, make_draft)
+        inputs = labels, predictions, num_thresholds, weights
+        self.file_writer.write(pr_curve.KIND, tag, global_step, walltime, pr_curve.draft, *inputs)
 
     def add_pr_curve_raw(
         self,
@@ -714,22 +647,19 @@ class SummaryWriter(ClosedOnExit):
         """Write a curve that is already counted. Its length is the number of thresholds.
 
         Args:
-            tag: The chart's name; `/` groups charts.
             true_positive_counts: One for each threshold, as are the next five.
             false_positive_counts: Negatives at or above the threshold.
             true_negative_counts: Negatives below it.
             false_negative_counts: Positives below it.
             precision: From 0 to 1.
             recall: From 0 to 1.
-            global_step: A whole number; by default 0.
             num_thresholds: Has no effect.
             weights: Has no effect.
-            walltime: Seconds since 1970; by default now.
         """
         positives = true_positive_counts, false_positive_counts
         rows = *positives, true_negative_counts, false_negative_counts, precision, recall
-        self.file_writer.write_draft(
-            "pr_curve", tag, global_step, walltime, lambda tag: pr_curve.ready_draft(tag, rows)
+        self.file_writer.write(
+            pr_curve.KIND, tag, global_step, walltime, pr_curve.ready_draft, rows
         )
 
     def add_mesh(
@@ -745,26 +675,20 @@ class SummaryWriter(ClosedOnExit):
         """Write meshes or point clouds, of shape (B, N, 3).
 
         Args:
-            tag: The chart's name; `/` groups charts.
             vertices: The points.
             colors: RGB for each point, from 0 to 255.
             faces: Triangles of shape (B, F, 3), as indices of points.
             config_dict: The viewer's camera, lights and material, in the terms of three.js.
-            global_step: A whole number; by default 0.
-            walltime: Seconds since 1970; by default now.
         """
-
-        def write(events: EventWriter, tag: str, step: Step) -> None:
-            events.write_mesh(tag, step, vertices, faces=faces, colors=colors, config=config_dict)
-
-        self.file_writer.write("mesh", tag, global_step, walltime, write)
+        inputs = vertices, faces, colors, config_dict
+        self.file_writer.write(mesh.KIND, tag, global_step, walltime, mesh.draft, *inputs)
 
 
 def _sub_run(writer: SummaryWriter, path: str, *, is_shared: bool = False) -> FileWriter:
     """The run at this path from the log directory: `.` is the writer's own."""
     root = writer.file_writer.get_logdir()
     if not urls.is_url(root):
-        location = os.path.abspath(os.path.join(root, path))
+        location = str(Path(root, os.path.normpath(path)))
     else:
         location = root if path.strip("/") == "." else urls.join(root, path)
     return writer.all_writers.get(location) or writer.all_writers.setdefault(
@@ -776,11 +700,5 @@ def _location(log_dir: Location) -> str:
     """Fixed now, so that a later `chdir` moves no sub-run."""
     if urls.is_url(log_dir):
         return urls.as_url(log_dir).rstrip("/")
-    return os.path.abspath(os.path.expanduser(log_dir))
-
-
-def _write_scalar(run: FileWriter, tag: str, value: Any, step: Any, walltime: Any) -> None:
-    def write(events: EventWriter, tag: str, step: Step) -> None:
-        events.write_scalar(tag, step, arguments.number(value))
-
-    run.write("scalar", tag, step, walltime, write)
+    # Not `abspath`, which takes `link/..` for the link's own folder.
+    return str(Path(os.path.expanduser(log_dir)).absolute())

@@ -2,21 +2,242 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
+from typing import Any, ClassVar
 
 from asynclog._core.config import combine
 from asynclog._core.core import WriterStats
 from asynclog._core.streams import BlockingStreamSink
+from asynclog._events import mixed
+from asynclog._events.arguments import Chart, Gathered, NamedArrays, Scalar
 from asynclog._events.log import EventLog
 from asynclog._events.naming import Naming
-from asynclog._events.sync_methods import SyncMethods
 from asynclog._io.streams import Writable
 from asynclog._io.urls import Location
+from asynclog._summaries import audio as audio_
+from asynclog._summaries import embedding, graph, histogram, mesh, pr_curve, scalar, video
+from asynclog._summaries import image as images_
+from asynclog._summaries import layout as layouts
+from asynclog._summaries import tensor as tensor_
+from asynclog._summaries import text as text_
+from asynclog._summaries.audio import AudioLayout
+from asynclog._summaries.draft import Draft, reading_input
+from asynclog._summaries.image import ImageFormat
+from asynclog._summaries.inputs.pixels import ValueRange
 from asynclog._util.typing import Self, Unpack
 from asynclog.config import EventWriterConfig, EventWriterSettings
+from asynclog.errors import WriteError
+from asynclog.meta import Step
 
 
-class NoWaitWriter(SyncMethods):
+class _SyncMethods:
+    """The write methods. Their arguments and errors are those of `AsyncEventWriter`'s."""
+
+    _handle: EventLog
+    _waits: ClassVar[bool]  # for room and, with `auto_flush`, for storage
+
+    def log(self, step: Step, mapping: Mapping[str, Any], *, prefix: str = "") -> None:
+        """Write a step's values, each as the kind that suits it."""
+        if type(mapping) is dict and scalar.PLAIN_NUMBERS.issuperset(map(type, mapping.values())):
+            self.write_scalars(step, mapping, prefix=prefix)
+        else:
+            self._write_several(mixed.log_calls, step, mapping, prefix)
+
+    def write_scalar(self, tag: str, step: Step, value: Scalar) -> None:
+        """Add one point to the chart `tag`."""
+        log = self._handle
+        may_offer = log.is_buffered or not self._waits
+        if may_offer and (now := log.encoder.offer_scalar(tag, step, value, log.offer)):
+            if now > log.yield_gil_at:
+                log.yield_gil()
+        elif log.enabled:
+            log.put_blocking(log.encoder.scalar(tag, step, value), wait=self._waits)
+
+    def write_scalars(self, step: Step, mapping: Mapping[str, Any], *, prefix: str = "") -> None:
+        """Add a point to many charts, as one event."""
+        log = self._handle
+        if log.enabled:
+            with reading_input():
+                record = log.encoder.scalars(step, mapping, prefix)
+            if record is None:
+                log.check_open()
+            else:
+                log.put_blocking(record, wait=self._waits)
+
+    def write_metrics(self, step: Step, metrics: Gathered, *, prefix: str = "") -> None:
+        """Write what a `Metrics` has gathered as one event, and leave it empty."""
+        log = self._handle
+        if log.enabled:
+            with log.taking(step, metrics, prefix) as record:
+                if record is not None:
+                    log.put_blocking(record, wait=self._waits)
+        elif hasattr(metrics, "_take"):
+            metrics._take()
+
+    def write_histogram(self, tag: str, step: Step, values: Any) -> None:
+        """Write the distribution of an array's finite values."""
+        self._write(step, histogram.draft, tag, values)
+
+    def write_histograms(self, step: Step, mapping: NamedArrays, *, prefix: str = "") -> None:
+        """Write a histogram of each array, such as those of `model.named_parameters()`."""
+        self._write_several(mixed.histogram_calls, step, mapping, prefix)
+
+    def write_image(
+        self,
+        tag: str,
+        step: Step,
+        image: Any,
+        *,
+        layout: str | None = None,
+        value_range: ValueRange | None = None,
+        format: ImageFormat = "png",
+    ) -> None:
+        """Write a picture."""
+        self._write(step, images_.draft, tag, image, layout, value_range, format)
+
+    def write_image_list(
+        self,
+        tag: str,
+        step: Step,
+        images: Any,
+        *,
+        layout: str | None = None,
+        value_range: ValueRange | None = None,
+        format: ImageFormat = "png",
+    ) -> None:
+        """Write several pictures as one event, under the tags `<tag>/image/<i>`."""
+        self._write(step, images_.list_draft, tag, images, layout, value_range, format)
+
+    def write_video(
+        self,
+        tag: str,
+        step: Step,
+        frames: Any,
+        *,
+        fps: float,
+        layout: str | None = None,
+        value_range: ValueRange | None = None,
+    ) -> None:
+        """Write a clip as an animated GIF, in the Images dashboard."""
+        self._write(step, video.draft, tag, frames, fps, layout, value_range)
+
+    def write_audio(
+        self,
+        tag: str,
+        step: Step,
+        audio: Any,
+        *,
+        sample_rate: float | None = None,
+        layout: AudioLayout | None = None,
+    ) -> None:
+        """Write a sound, stored as a 16-bit WAV file."""
+        self._write(step, audio_.draft, tag, audio, sample_rate, layout)
+
+    def write_tensor(self, tag: str, step: Step, tensor: Any) -> None:
+        """Write an array bit for bit."""
+        self._write(step, tensor_.draft, tag, tensor)
+
+    def write_text(self, tag: str, step: Step, text: str, *, markdown: bool = True) -> None:
+        """Write a text."""
+        self._write(step, text_.draft, tag, text, markdown)
+
+    def write_table(
+        self, tag: str, step: Step, rows: Any, *, columns: Iterable[Hashable] | None = None
+    ) -> None:
+        """Write a table whose cells show as typed."""
+        self._write(step, text_.table_draft, tag, rows, columns)
+
+    def write_pr_curve(
+        self,
+        tag: str,
+        step: Step,
+        labels: Any,
+        scores: Any,
+        *,
+        num_thresholds: int = 201,
+        weights: Any = None,
+    ) -> None:
+        """Write a precision-recall curve."""
+        self._write(step, pr_curve.draft, tag, labels, scores, num_thresholds, weights)
+
+    def write_mesh(
+        self,
+        tag: str,
+        step: Step,
+        vertices: Any,
+        *,
+        faces: Any = None,
+        colors: Any = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Write a mesh or a point cloud."""
+        self._write(step, mesh.draft, tag, vertices, faces, colors, config)
+
+    def write_embedding(
+        self,
+        tag: str,
+        step: Step,
+        vectors: Any,
+        *,
+        labels: Any = None,
+        columns: Iterable[Hashable] | None = None,
+        images: Any = None,
+        layout: str | None = None,
+        value_range: ValueRange | None = None,
+    ) -> None:
+        """Write vectors for the Projector, as files in the run's directory."""
+        self._write(
+            step, embedding.draft, tag, vectors, labels, columns, images, layout, value_range
+        )
+
+    def write_hparams(self, config: object) -> None:
+        """Make this run a row of the HParams table, with its scalars as the metrics."""
+        self._write(0, self._handle.encoder.hparams, config)
+
+    def write_layout(self, layout: Mapping[str, Mapping[str, Chart]]) -> None:
+        """Arrange scalars in the Custom Scalars dashboard, which shows a run's last layout."""
+        self._write(0, layouts.draft, layout)
+
+    def write_graph(self, graph_def: object) -> None:
+        """Write the run's graph."""
+        self._write(0, graph.draft, graph_def)
+
+    def write_event(self, event: object) -> None:
+        """Write an `Event` as it is."""
+        log = self._handle
+        if log.enabled:
+            with reading_input():
+                record = log.encoder.event(event)
+            log.put_blocking(record, wait=self._waits)
+
+    @classmethod
+    def _on(cls, log: EventLog) -> Self:
+        writer = cls.__new__(cls)
+        writer._handle = log
+        return writer
+
+    def _write(self, step: Step, make_draft: Callable[..., Draft], *inputs: Any) -> None:
+        log = self._handle
+        if log.enabled:
+            log.put_blocking(log.encoder.submit(step, make_draft, *inputs), wait=self._waits)
+
+    def _write_several(self, plan: Callable[..., list[mixed.Call]], *inputs: Any) -> None:
+        log = self._handle
+        if not log.enabled:
+            return
+        log.check_open()
+        failure = None
+        for call in plan(log.encoder.tags, *inputs):
+            try:
+                call(self)
+            except WriteError as error:  # that event is queued, and the others must be too
+                failure = error
+        if failure is not None:
+            raise failure
+
+
+class NoWaitWriter(_SyncMethods):
     """What `writer.nowait` gives: each call queues its event and returns.
 
     On a full queue it raises `QueueFullError`, or drops with `on_full="drop"`. It cannot wait to
@@ -26,9 +247,10 @@ class NoWaitWriter(SyncMethods):
     _waits = False
 
 
-class EventWriter(SyncMethods):
+class EventWriter(_SyncMethods):
     """The sync twin of `AsyncEventWriter`: a call blocks where that one suspends.
 
+    The write methods have that class's arguments and errors.
     The file is made at the first write, and `with` reports an unusable directory at once. The
     writer is safe from any thread, and from signal handlers.
 

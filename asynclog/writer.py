@@ -7,25 +7,27 @@ from typing import Any
 
 from asynclog._core.async_writer import AsyncWriter
 from asynclog._core.config import combine
-from asynclog._core.records import Record
 from asynclog._core.streams import AsyncStreamSink
 from asynclog._core.waiting import burst
+from asynclog._events import mixed
 from asynclog._events.arguments import Chart, Gathered, NamedArrays, Scalar
-from asynclog._events.encoder import EventEncoder, reading_input
 from asynclog._events.log import EventLog
 from asynclog._events.naming import Naming
 from asynclog._io.streams import Writable
 from asynclog._io.urls import Location
 from asynclog._summaries import audio as audio_
-from asynclog._summaries import histogram, mesh, pr_curve, video
+from asynclog._summaries import embedding, graph, histogram, mesh, pr_curve, scalar, video
 from asynclog._summaries import image as images_
+from asynclog._summaries import layout as layouts
 from asynclog._summaries import tensor as tensor_
 from asynclog._summaries import text as text_
 from asynclog._summaries.audio import AudioLayout
+from asynclog._summaries.draft import Draft, reading_input
 from asynclog._summaries.image import ImageFormat
 from asynclog._summaries.inputs.pixels import ValueRange
 from asynclog._util.typing import Self, Unpack
 from asynclog.config import EventWriterConfig, EventWriterSettings
+from asynclog.errors import WriteError
 from asynclog.meta import Step
 from asynclog.sync_writer import NoWaitWriter
 
@@ -36,6 +38,14 @@ class AsyncEventWriter(AsyncWriter):
     With `auto_flush`, the default, a write returns once its event is in the file. The constructor
     does no I/O: the file is made at the first write, and `async with` reports an unusable
     directory at once. The writer belongs to no loop, and is safe from any thread.
+
+    The write methods have these in common. `tag` is the chart's name, in which `/` groups charts.
+    `step` is an integer, or `(step, wall_time)`. A cancelled call writes each of its events whole
+    or not at all. A write raises:
+
+    - `InvalidValueError` for bad input. Nothing was written.
+    - `WriteError` while storage is failing. The event is still queued; do not send it again.
+    - `QueueFullError` or `WriterClosedError` if the event was not accepted.
 
     Args:
         logdir: The run's directory, as a path or an fsspec URL.
@@ -138,20 +148,30 @@ class AsyncEventWriter(AsyncWriter):
         """The same `write_*` methods for code that cannot wait: they queue and return."""
         return NoWaitWriter._on(self._handle)
 
-    async def write_scalar(self, tag: str, step: Step, value: Scalar) -> None:
-        """Add one point to the chart `tag`.
+    async def log(self, step: Step, mapping: Mapping[str, Any], *, prefix: str = "") -> None:
+        """Write a step's values, each as the kind that suits it.
 
-        If this is cancelled, the event is written whole or not at all.
+        A number is a scalar, and a string is text that shows as typed. A list of numbers, or an
+        array of several, is a histogram. A PIL image or a figure is an image. A data frame or a
+        list of mappings is a table. A `Metrics` is taken, and written under its key.
+
+        All values are checked before any is written. The numbers are one event, and each other
+        value is an event of its own.
 
         Args:
-            tag: The chart's name; `/` groups charts.
-            step: An integer, or `(step, wall_time)`. It comes before the value, unlike in PyTorch.
-            value: A number or an array of one element, stored as a float32.
+            mapping: Tags and their values. Nested keys are joined with `/`; None is skipped.
+            prefix: Put before each tag, with a `/`.
+        """
+        if type(mapping) is dict and scalar.PLAIN_NUMBERS.issuperset(map(type, mapping.values())):
+            await self.write_scalars(step, mapping, prefix=prefix)
+        else:
+            await self._write_several(mixed.log_calls, step, mapping, prefix)
 
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
+    async def write_scalar(self, tag: str, step: Step, value: Scalar) -> None:
+        """Add one point to the chart `tag`. The step comes before the value, unlike in PyTorch.
+
+        Args:
+            value: A number or an array of one element, stored as a float32.
         """
         log = self._handle
         if log.is_buffered and (now := log.encoder.offer_scalar(tag, step, value, log.offer)):
@@ -165,19 +185,18 @@ class AsyncEventWriter(AsyncWriter):
     ) -> None:
         """Add a point to many charts, as one event.
 
-        If this is cancelled, the event is written whole or not at all.
-
         Args:
-            step: An integer, or `(step, wall_time)`.
             mapping: Tags and their numbers. Nested keys are joined with `/`; None is skipped.
             prefix: Put before each tag, with a `/`.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
         """
-        await self._write(EventEncoder.scalars, step, mapping, prefix)
+        log = self._handle
+        if log.enabled:
+            with reading_input():
+                record = log.encoder.scalars(step, mapping, prefix)
+            if record is None:
+                log.check_open()
+            else:
+                await log.put(record)
 
     async def write_metrics(self, step: Step, metrics: Gathered, *, prefix: str = "") -> None:
         """Write what a `Metrics` has gathered as one event, and leave it empty.
@@ -186,14 +205,8 @@ class AsyncEventWriter(AsyncWriter):
         into `metrics`.
 
         Args:
-            step: An integer, or `(step, wall_time)`.
             metrics: A `Metrics`. Its statistics become scalars, histograms and tables.
             prefix: Put before each tag, with a `/`.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
         """
         log = self._handle
         if log.enabled:
@@ -206,41 +219,22 @@ class AsyncEventWriter(AsyncWriter):
     async def write_histogram(self, tag: str, step: Step, values: Any) -> None:
         """Write the distribution of an array's finite values.
 
-        If this is cancelled, the event is written whole or not at all.
-
         Args:
-            tag: The chart's name; `/` groups charts.
-            step: An integer, or `(step, wall_time)`.
             values: Real numbers of any shape, or a ready `HistogramProto`.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
         """
-        await self._write(EventEncoder.array, histogram.draft, tag, step, values)
+        await self._write(step, histogram.draft, tag, values)
 
     async def write_histograms(self, step: Step, mapping: NamedArrays, *, prefix: str = "") -> None:
         """Write a histogram of each array, such as those of `model.named_parameters()`.
 
         All are checked first. Then each is an event of its own, so that a large model stays
-        within `max_pending_bytes`; an error or a cancellation leaves the later ones unwritten.
+        within `max_pending_bytes`.
 
         Args:
-            step: An integer, or `(step, wall_time)`.
             mapping: Tags and their arrays: a mapping, which may nest, or pairs. None is skipped.
             prefix: Put before each tag, with a `/`.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
         """
-        log = self._handle
-        if log.enabled:
-            log.check_open()
-            for record in log.encoder.histograms(step, mapping, prefix):
-                await log.put(record)
+        await self._write_several(mixed.histogram_calls, step, mapping, prefix)
 
     async def write_image(
         self,
@@ -254,26 +248,15 @@ class AsyncEventWriter(AsyncWriter):
     ) -> None:
         """Write a picture.
 
-        If this is cancelled, the event is written whole or not at all.
-
         Args:
-            tag: The chart's name; `/` groups charts.
-            step: An integer, or `(step, wall_time)`.
             image: An array of shape (H, W), (H, W, C) or (C, H, W) with 1 to 4 channels, a PIL
                 image, a matplotlib figure, or the bytes of an image file.
             layout: The order of the axes, such as "HWC". Needed only where the shape is ambiguous.
             value_range: The values of black and white. By default floats span 0 to 1, uint16 its
                 whole range, and other integers 0 to 255. The rest is clipped, with a warning.
             format: "png", or "jpeg" for smaller files.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
         """
-        await self._write(
-            EventEncoder.array, images_.draft, tag, step, image, layout, value_range, format
-        )
+        await self._write(step, images_.draft, tag, image, layout, value_range, format)
 
     async def write_image_list(
         self,
@@ -287,25 +270,13 @@ class AsyncEventWriter(AsyncWriter):
     ) -> None:
         """Write several pictures as one event, under the tags `<tag>/image/<i>`.
 
-        If this is cancelled, the event is written whole or not at all.
-
         Args:
-            tag: The chart's name; `/` groups charts.
-            step: An integer, or `(step, wall_time)`.
             images: A list of what `write_image` takes, or an array with the pictures on axis 0.
             layout: The order of one picture's axes, such as "CHW".
-            value_range: The values of black and white. By default floats span 0 to 1, uint16 its
-                whole range, and other integers 0 to 255. The rest is clipped, with a warning.
+            value_range: As for `write_image`.
             format: "png", or "jpeg" for smaller files.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
         """
-        await self._write(
-            EventEncoder.array, images_.list_draft, tag, step, images, layout, value_range, format
-        )
+        await self._write(step, images_.list_draft, tag, images, layout, value_range, format)
 
     async def write_video(
         self,
@@ -319,26 +290,14 @@ class AsyncEventWriter(AsyncWriter):
     ) -> None:
         """Write a clip as an animated GIF, in the Images dashboard.
 
-        If this is cancelled, the event is written whole or not at all.
-
         Args:
-            tag: The chart's name; `/` groups charts.
-            step: An integer, or `(step, wall_time)`.
             frames: An array of shape (T, H, W), (T, H, W, C) or (T, C, H, W), or a list of
                 pictures of one size.
             fps: Frames a second, from 0.01 to 10,000.
             layout: The order of the axes, such as "TCHW". Needed only where the shape is ambiguous.
-            value_range: The values of black and white. By default floats span 0 to 1, uint16 its
-                whole range, and other integers 0 to 255. The rest is clipped, with a warning.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
+            value_range: As for `write_image`.
         """
-        await self._write(
-            EventEncoder.array, video.draft, tag, step, frames, fps, layout, value_range
-        )
+        await self._write(step, video.draft, tag, frames, fps, layout, value_range)
 
     async def write_audio(
         self,
@@ -351,80 +310,45 @@ class AsyncEventWriter(AsyncWriter):
     ) -> None:
         """Write a sound, stored as a 16-bit WAV file.
 
-        If this is cancelled, the event is written whole or not at all.
-
         Args:
-            tag: The chart's name; `/` groups charts.
-            step: An integer, or `(step, wall_time)`.
             audio: Samples of shape (N,), (N, C) or (C, N) with up to 8 channels, as floats from -1
                 to 1 or as integer PCM; or the bytes of a WAV file.
             sample_rate: In whole Hz. Required for samples.
             layout: "NC" or "CN". By default the shorter axis is the channels.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
         """
-        await self._write(EventEncoder.array, audio_.draft, tag, step, audio, sample_rate, layout)
+        await self._write(step, audio_.draft, tag, audio, sample_rate, layout)
 
     async def write_tensor(self, tag: str, step: Step, tensor: Any) -> None:
         """Write an array bit for bit.
 
         TensorBoard has no dashboard for raw tensors. Read one back with
         `next(read_values(logdir, tags=[tag])).value`.
-        If this is cancelled, the event is written whole or not at all.
 
         Args:
-            tag: The chart's name; `/` groups charts.
-            step: An integer, or `(step, wall_time)`.
             tensor: Booleans, integers, floats or complex numbers, of any shape.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
         """
-        await self._write(EventEncoder.array, tensor_.draft, tag, step, tensor)
+        await self._write(step, tensor_.draft, tag, tensor)
 
     async def write_text(self, tag: str, step: Step, text: str, *, markdown: bool = True) -> None:
         """Write a text.
 
-        If this is cancelled, the event is written whole or not at all.
-
         Args:
-            tag: The chart's name; `/` groups charts.
-            step: An integer, or `(step, wall_time)`.
             text: At most 2**26 characters.
             markdown: Whether TensorBoard renders it. With False it shows exactly as typed.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
         """
-        await self._write(EventEncoder.drafted, text_.draft, tag, step, text, markdown)
+        await self._write(step, text_.draft, tag, text, markdown)
 
     async def write_table(
         self, tag: str, step: Step, rows: Any, *, columns: Iterable[Hashable] | None = None
     ) -> None:
         """Write a table whose cells show as typed.
 
-        If this is cancelled, the event is written whole or not at all.
-
         Args:
-            tag: The chart's name; `/` groups charts.
-            step: An integer, or `(step, wall_time)`.
             rows: A list of lists or of mappings, a mapping of columns, a 2-D array or a data
                 frame, with at most 10,000,000 cells.
             columns: The headings of plain rows; for cells that have names, those to show.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
         """
-        await self._write(EventEncoder.drafted, text_.table_draft, tag, step, rows, columns)
+        await self._write(step, text_.table_draft, tag, rows, columns)
 
     async def write_pr_curve(
         self,
@@ -438,24 +362,13 @@ class AsyncEventWriter(AsyncWriter):
     ) -> None:
         """Write a precision-recall curve.
 
-        If this is cancelled, the event is written whole or not at all.
-
         Args:
-            tag: The chart's name; `/` groups charts.
-            step: An integer, or `(step, wall_time)`.
             labels: Booleans, or numbers from 0 to 1, of any shape.
             scores: Probabilities from 0 to 1, of the same shape.
             num_thresholds: From 2 to 100,000, spaced evenly.
             weights: Finite and not negative, broadcast to that shape.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
         """
-        await self._write(
-            EventEncoder.drafted, pr_curve.draft, tag, step, labels, scores, num_thresholds, weights
-        )
+        await self._write(step, pr_curve.draft, tag, labels, scores, num_thresholds, weights)
 
     async def write_mesh(
         self,
@@ -469,24 +382,13 @@ class AsyncEventWriter(AsyncWriter):
     ) -> None:
         """Write a mesh or a point cloud.
 
-        If this is cancelled, the event is written whole or not at all.
-
         Args:
-            tag: The chart's name; `/` groups charts.
-            step: An integer, or `(step, wall_time)`.
             vertices: Points of shape (N, 3) or (B, N, 3).
             faces: Triangles of shape (F, 3) or (B, F, 3), as indices from 0 to N - 1.
             colors: RGB of shape (3,), (N, 3) or (B, N, 3): floats from 0 to 1, or 0 to 255.
             config: The viewer's "camera", "lights" and "material", in the terms of three.js.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
         """
-        await self._write(
-            EventEncoder.drafted, mesh.draft, tag, step, vertices, faces, colors, config
-        )
+        await self._write(step, mesh.draft, tag, vertices, faces, colors, config)
 
     async def write_embedding(
         self,
@@ -503,26 +405,18 @@ class AsyncEventWriter(AsyncWriter):
         """Write vectors for the Projector, as files in the run's directory.
 
         If its files cannot be stored while storage works, it is dropped with a warning.
-        If this is cancelled, the event is written whole or not at all.
 
         Args:
             tag: The embedding's name.
-            step: An integer, or `(step, wall_time)`.
             vectors: Of shape (N, D), stored as float32.
             labels: One label for each point, or a table of N rows as `write_table` takes it.
             columns: The headings of that table.
             images: N thumbnails of one size, as an array or a list.
             layout: The order of their axes, such as "NCHW".
-            value_range: The values of black and white. By default floats span 0 to 1, uint16 its
-                whole range, and other integers 0 to 255. The rest is clipped, with a warning.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
+            value_range: As for `write_image`.
         """
         await self._write(
-            EventEncoder.embedding, tag, step, vectors, labels, columns, images, layout, value_range
+            step, embedding.draft, tag, vectors, labels, columns, images, layout, value_range
         )
 
     async def write_hparams(self, config: object) -> None:
@@ -530,63 +424,40 @@ class AsyncEventWriter(AsyncWriter):
 
         TensorBoard shows only a run's first hparams, so different ones later, also after a
         resume, get a warning.
-        If this is cancelled, the event is written whole or not at all.
 
         Args:
             config: A mapping, a dataclass or a namespace. Nested names are joined with `/`.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
         """
-        await self._write(EventEncoder.hparams, config)
+        await self._write(0, self._handle.encoder.hparams, config)
 
     async def write_layout(self, layout: Mapping[str, Mapping[str, Chart]]) -> None:
         """Arrange scalars in the Custom Scalars dashboard, which shows a run's last layout.
 
-        If this is cancelled, the event is written whole or not at all.
-
         Args:
             layout: `{category: {title: chart}}`. A chart is a list of tags and compiled patterns,
                 drawn as lines, or a mapping of "value", "lower" and "upper" to tags, for a band.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
         """
-        await self._write(EventEncoder.layout, layout)
+        await self._write(0, layouts.draft, layout)
 
     async def write_graph(self, graph_def: object) -> None:
         """Write the run's graph.
 
-        If this is cancelled, the event is written whole or not at all.
-
         Args:
             graph_def: Any library's `GraphDef`, its bytes, or a TensorFlow graph.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
         """
-        await self._write(EventEncoder.graph, graph_def)
+        await self._write(0, graph.draft, graph_def)
 
     async def write_event(self, event: object) -> None:
         """Write an `Event` as it is.
 
-        If this is cancelled, the event is written whole or not at all.
-
         Args:
             event: Ours, or TensorBoard's, tensorboardX's or TensorFlow's, with a finite wall time.
-
-        Raises:
-            InvalidValueError: Bad input; nothing was written.
-            WriteError: Storage is failing. The event is still queued; do not send it again.
-            QueueFullError, WriterClosedError: The event was not accepted.
         """
-        await self._write(EventEncoder.event, event)
+        log = self._handle
+        if log.enabled:
+            with reading_input():
+                record = log.encoder.event(event)
+            await log.put(record)
 
     @classmethod
     def _on(cls, log: EventLog) -> Self:
@@ -594,12 +465,21 @@ class AsyncEventWriter(AsyncWriter):
         writer._handle = log
         return writer
 
-    async def _write(self, encode: Callable[..., Record | None], *arguments: Any) -> None:
+    async def _write(self, step: Step, make_draft: Callable[..., Draft], *inputs: Any) -> None:
         log = self._handle
         if log.enabled:
-            with reading_input():
-                record = encode(log.encoder, *arguments)
-            if record is None:
-                log.check_open()
-            else:
-                await log.put(record)
+            await log.put(log.encoder.submit(step, make_draft, *inputs))
+
+    async def _write_several(self, plan: Callable[..., list[mixed.Call]], *inputs: Any) -> None:
+        log = self._handle
+        if not log.enabled:
+            return
+        log.check_open()
+        failure = None
+        for call in plan(log.encoder.tags, *inputs):
+            try:
+                await call(self)
+            except WriteError as error:  # that event is queued, and the others must be too
+                failure = error
+        if failure is not None:
+            raise failure

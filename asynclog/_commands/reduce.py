@@ -251,7 +251,7 @@ def _write_run(folder: Path, tags: dict[str, _Moments], statistic: str, setting:
     with new_event_file(folder) as file:
         if setting:  # makes the group a row of the HParams table, and of `compare_runs`
             draft = hparams.draft(setting)
-            body = cast(wire.Parts, draft.encode(None, *draft.inputs))
+            body = cast(wire.Parts, draft.make_body(None, *draft.inputs))
             file.write(TFRECORD.encode(b"".join([wire.event_head(time.time(), 0), *body])))
         for tag, moments in sorted(tags.items()):
             curve = moments.curve(statistic)

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from asynclog._summaries import layout
-from asynclog._summaries.draft import check_tag, invalid, show
+from asynclog._summaries import audio, histogram, layout, montage, video
+from asynclog._summaries.draft import Draft, check_tag, invalid, show
 from asynclog._summaries.inputs import batches, pixels
-from asynclog._summaries.inputs.arrays import Array, as_real_array
+from asynclog._summaries.inputs.arrays import as_real_array
+from asynclog._summaries.on_device import accepts_device_array
 from asynclog._util.folder_names import folder_name
 from asynclog.errors import InvalidValueError
 from asynclog.proto import HistogramProto
@@ -59,6 +60,20 @@ def number(value: Any) -> Any:
         return value
 
 
+def scalar_form(
+    new_style: Any, double_precision: Any, name: Any, description: Any
+) -> tuple[str | None, Any, Any] | None:
+    """A scalar's tensor dtype, display name and description; None if it has none of them."""
+    # tensorboardX has its two texts where PyTorch has its two flags.
+    if isinstance(new_style, str):
+        new_style, name = False, new_style or name
+    if isinstance(double_precision, str):
+        double_precision, description = False, double_precision or description
+    if new_style:
+        return "float64" if double_precision else "float32", name, description
+    return (None, name, description) if name or description else None
+
+
 def keys(value: Any, name: str) -> list[Any]:
     if not hasattr(value, "keys"):
         raise InvalidValueError(f"{name} is a mapping, not {show(value)}")
@@ -80,22 +95,38 @@ def pictures(
     return pixels.arrange(tag, as_real_array(tag, images), dataformats, "HWC", keyword)[None]
 
 
-def samples(tag: str, sound: Any) -> Array:
-    """Without the axes of length 1. Booleans are a square wave, as in PyTorch."""
-    array = np.atleast_1d(as_real_array(tag, sound).squeeze())
-    return array.astype(np.float32) if array.dtype.kind == "b" else array
+@accepts_device_array
+def grid_draft(tag: str, images: Any, dataformats: Any, keyword: str = "dataformats=") -> Draft:
+    return montage.grid_draft(tag, pictures(tag, images, dataformats, keyword))
 
 
-def histogram(tag: str, statistics: dict[str, Any], limits: Any, counts: Any) -> HistogramProto:
+@accepts_device_array
+def video_draft(tag: str, clips: Any, fps: Any, dataformats: Any) -> Draft:
+    clips = pixels.arrange(tag, as_real_array(tag, clips), dataformats, "NTHWC", "dataformats=")
+    return video.grid_draft(tag, clips, fps, pixels.RangeRule.MASK_OR_USUAL)
+
+
+@accepts_device_array
+def audio_draft(tag: str, sound: Any, sample_rate: Any) -> Draft:
+    samples = np.atleast_1d(as_real_array(tag, sound).squeeze())
+    if samples.dtype.kind == "b":  # a square wave, as in PyTorch
+        samples = samples.astype(np.float32)
+    rate = np.rint(as_real_array(tag, sample_rate))
+    is_square = samples.shape == samples.shape[::-1]  # tensorboardX has the frames first
+    return audio.draft(tag, samples, rate, "NC" if is_square else None)
+
+
+def histogram_draft(tag: str, statistics: dict[str, Any], limits: Any, counts: Any) -> Draft:
     arrays = {name: as_real_array(tag, value) for name, value in statistics.items()}
     if several := [name for name, array in arrays.items() if array.size != 1]:
         raise invalid(tag, f"{several[0]} is one number, not {show(statistics[several[0]])}")
     values: dict[str, Any] = {name: float(array.item()) for name, array in arrays.items()}
-    return HistogramProto(
+    message = HistogramProto(
         **values,
         bucket_limit=as_real_array(tag, limits).astype(float).ravel().tolist(),
         bucket=as_real_array(tag, counts).astype(float).ravel().tolist(),
     )
+    return histogram.draft(tag, message)
 
 
 def charts(categories: Any) -> dict[str, dict[str, Any]]:

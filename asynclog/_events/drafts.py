@@ -2,39 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from asynclog._formats import wire
 from asynclog._summaries import scalar
-from asynclog._summaries.draft import Draft, Note, check_tag
+from asynclog._summaries.draft import Draft, Note
 from asynclog._summaries.inputs import devices
-from asynclog._summaries.inputs.arrays import as_array
-
-MakeDraft = Callable[..., Draft]
-
-
-def of_array(make_draft: MakeDraft, tag: str, array: Any, *options: Any) -> Draft:
-    """`make_draft(tag, array, *options)`, without waiting for an array that is on a device.
-
-    A stand-in is checked now, and the worker makes the real draft from the array's copy.
-    """
-    if type(array) is np.ndarray or not devices.would_wait(array):
-        return make_draft(tag, array, *options)
-    checked = make_draft(tag, devices.stand_in(array), *options)
-    kept = [
-        o if isinstance(o, str | int | float | None) else as_array(tag, o).copy() for o in options
-    ]
-    values = devices.DeviceValues([array])
-
-    def encode(note: Note, values: devices.DeviceValues) -> Any:
-        draft = make_draft(tag, *values.copies(), *kept).snapshot()
-        return draft.encode(note, *draft.inputs)
-
-    size = max(checked.cost(), values.nbytes)
-    return Draft(checked.kind, checked.tags, encode, (values,), False, size, check_tag(tag), values)
 
 
 def of_scalars(template: scalar.Template, numbers: dict[str, Any], pending: list[str]) -> Draft:
@@ -49,7 +23,15 @@ def of_scalars(template: scalar.Template, numbers: dict[str, Any], pending: list
 
     # A device gives even one number a block of memory, and a buffer object to go with it.
     size = 1024 * len(pending)
-    return Draft(scalar.KIND, tuple(numbers), encode, (values,), False, size, pending[0], values)
+    return Draft(
+        scalar.KIND,
+        tuple(numbers),
+        encode,
+        (values,),
+        held_bytes=size,
+        label=pending[0],
+        device_values=values,
+    )
 
 
 def joined(scalars: bytes, drafts: Sequence[Draft], tags: tuple[str, ...]) -> Draft:
@@ -57,12 +39,12 @@ def joined(scalars: bytes, drafts: Sequence[Draft], tags: tuple[str, ...]) -> Dr
     copies = [draft.snapshot() for draft in drafts]
 
     def encode(note: Note, *_: object) -> wire.Parts:
-        bodies = [[scalars], *(draft.encode(note, *draft.inputs) for draft in copies)]
+        bodies = [[scalars], *(draft.make_body(note, *draft.inputs) for draft in copies)]
         summaries = (b"".join(body) for body in bodies if isinstance(body, list))
         return wire.summary(*map(_values_of, filter(None, summaries)))
 
-    size = sum(draft.cost() for draft in copies) + len(scalars)
-    return Draft("metrics", tags, encode, (), False, size)
+    size = sum(len(draft) for draft in copies) + len(scalars)
+    return Draft("metrics", tags, encode, (), held_bytes=size)
 
 
 def _values_of(summary: bytes) -> memoryview:

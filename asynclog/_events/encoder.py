@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from time import time
 from typing import Any
@@ -11,16 +11,12 @@ from typing import Any
 from asynclog._core.records import Record
 from asynclog._events import drafts
 from asynclog._events.arguments import Gathered
-from asynclog._events.deferred import DeferredEvent
-from asynclog._events.drafts import MakeDraft
 from asynclog._events.tags import MAX_REMEMBERED, TagState, TagTable
 from asynclog._formats import wire
 from asynclog._formats.codec import check_payload_size
 from asynclog._formats.tfrecord import TFRECORD
 from asynclog._summaries import (
     audio,
-    embedding,
-    graph,
     histogram,
     hparams,
     image,
@@ -28,15 +24,14 @@ from asynclog._summaries import (
     scalar,
     text,
 )
-from asynclog._summaries.draft import Draft, Note, check_tag, explain, invalid, show
+from asynclog._summaries.draft import Draft, Note, check_tag, invalid, reading_input
 from asynclog._summaries.inputs import devices
 from asynclog._summaries.inputs.messages import as_message
 from asynclog._summaries.scalar import PLAIN_NUMBERS, Template
-from asynclog.errors import AsynclogError, InvalidValueError
+from asynclog.errors import InvalidValueError
 from asynclog.meta import resolve
 from asynclog.proto import Event, SessionLog
 
-_NOT_THE_INPUTS_FAULT = (AsynclogError, ImportError, MemoryError, Warning)
 _LEGACY_KINDS = {
     "simple_value": scalar.KIND,
     "histo": histogram.KIND,
@@ -137,7 +132,7 @@ class EventEncoder:
         self.tags.advance(states, step)
         return wire.event_head(wall_time, step) + body
 
-    def metrics(self, step: Any, taken: Gathered, prefix: Any) -> DeferredEvent | None:
+    def metrics(self, step: Any, taken: Gathered, prefix: Any) -> Draft | None:
         step, wall_time = resolve(step)
         scalar.flatten({}, prefix)  # which checks the prefix
         numbers, histograms, tables = taken._contents(prefix)
@@ -155,48 +150,25 @@ class EventEncoder:
             return None
         self.tags.advance(states, step)
         tags = tuple(state.tag for state in states)
-        return DeferredEvent(wall_time, step, drafts.joined(body, others, tags), self._note)
+        draft = drafts.joined(body, others, tags)
+        draft.wall_time, draft.step, draft.note = wall_time, step, self._note
+        return draft
 
-    def histograms(self, step: Any, mapping: Any, prefix: Any) -> Iterator[DeferredEvent]:
-        """Checks all before it gives the first."""
-        with reading_input():
-            step, wall_time = resolve(step)
-            arrays = scalar.flatten(_as_mapping(mapping), prefix)
-            checked = [drafts.of_array(histogram.draft, *item) for item in arrays.items()]
-        for tag in arrays:
-            self.tags.check(tag, histogram.KIND)
-        for draft in checked:
-            yield self._deferred(wall_time, step, draft)
-
-    def array(self, make_draft: MakeDraft, tag: str, step: Any, *inputs: Any) -> DeferredEvent:
-        """For a kind whose first input may be on a device."""
-        return self.summary(step, lambda: drafts.of_array(make_draft, tag, *inputs), tag)
-
-    def drafted(self, make_draft: MakeDraft, tag: str, step: Any, *inputs: Any) -> DeferredEvent:
-        return self.summary(step, lambda: make_draft(tag, *inputs), tag)
-
-    def summary(self, step: Any, make_draft: Callable[[], Draft], tag: object) -> DeferredEvent:
+    def submit(self, step: Any, make_draft: Callable[..., Draft], *inputs: Any) -> Record:
+        """The record of `make_draft(*inputs)`. The first input is the tag, if the kind has one."""
+        tag = inputs[0] if inputs else None
         with reading_input(tag):
-            step, wall_time = _resolve_for(tag, step)
-            draft = make_draft()
-        return self._deferred(wall_time, step, draft)
+            step, wall_time = _resolve_for(tag, step)  # first, as it may show swapped arguments
+            draft = make_draft(*inputs)
+        return self._stamp(wall_time, step, draft)
 
-    def embedding(self, tag: str, step: Any, *inputs: Any) -> DeferredEvent:
-        return self.summary(step, lambda: embedding.draft(tag, resolve(step)[0], *inputs), tag)
-
-    def layout(self, charts: Any) -> DeferredEvent:
-        return self.summary(0, lambda: layout.draft(charts), layout.TAG)
-
-    def graph(self, graph_def: Any) -> DeferredEvent:
-        return self.summary(0, lambda: graph.draft(graph_def), graph.TAG)
-
-    def hparams(self, config: Any) -> DeferredEvent:
+    def hparams(self, config: Any) -> Draft:
         values = hparams.flatten(config)
         self._first_hparams = self._first_hparams or values
         if values and values != self._first_hparams:
             problem = "TensorBoard shows only a run's first hparams; pass all in one call"
-            self._note(hparams.TAG, "repeated", problem)
-        return self.summary(0, lambda: hparams.draft(values), hparams.TAG)
+            self._note(hparams.KIND, "repeated", problem)
+        return hparams.draft(values)
 
     def event(self, message: Any) -> Record:
         event = as_message(Event, message)
@@ -220,30 +192,31 @@ class EventEncoder:
             if tag in kinds and event.HasField("summary"):  # the worker has to see these
                 body = wire.summary(event.summary.SerializeToString())
                 draft = Draft(kind, (), lambda _, body: body, (body,))
-                return self._deferred(event.wall_time, event.step, draft)
+                return self._stamp(event.wall_time, event.step, draft)
         return payload
 
     def retract(self, record: Record) -> None:
         """The record was not accepted, so sending its step again is no step back."""
-        if isinstance(record, DeferredEvent):
+        if isinstance(record, Draft):
             record.was_refused = True
-            self.tags.forget_steps(record.draft.tags)
+            self.tags.forget_steps(record.tags)
         elif isinstance(record, bytes):
             self.tags.forget_steps(value.tag for value in Event.FromString(record).summary.value)
 
-    def _deferred(self, wall_time: float, step: int, draft: Draft) -> DeferredEvent:
+    def _stamp(self, wall_time: float, step: int, draft: Draft) -> Record:
         if draft.saves_files and not self._has_folder:
             raise InvalidValueError(f"{draft.kind} are files in a run's folder; a stream has none")
-        self.tags.advance(self.tags.claim(draft.tags, draft.kind), step)
-        record = DeferredEvent(wall_time, step, draft, self._note)
+        states = self.tags.claim(draft.tags, draft.kind)
+        draft.wall_time, draft.step, draft.note = wall_time, step, self._note
         if draft.kind in (hparams.KIND, layout.KIND):
             self.has_hparams |= draft.kind == hparams.KIND
-            record.on_encoded = partial(self._on_run_setting, draft.kind)
-        return record
+            draft.on_encoded = partial(self._on_run_setting, draft.kind)
+        self.tags.advance(states, step)
+        return draft
 
     def _scalars_on_device(
         self, wall_time: float, step: int, mapping: dict[str, Any], pending: list[str]
-    ) -> DeferredEvent:
+    ) -> Record:
         values = {tag: mapping[tag] for tag in pending}
         checked = mapping | {tag: devices.stand_in(value) for tag, value in values.items()}
         numbers = dict(zip(mapping, self._convert(checked), strict=True))
@@ -251,7 +224,7 @@ class EventEncoder:
             tuple(map(check_tag, mapping))
         )
         draft = drafts.of_scalars(template, numbers | values, pending)
-        return self._deferred(wall_time, step, draft)
+        return self._stamp(wall_time, step, draft)
 
     def _convert(self, mapping: Mapping[str, Any]) -> list[float]:
         return [scalar.as_float32(self._note, tag, value) for tag, value in mapping.items()]
@@ -269,40 +242,6 @@ class EventEncoder:
             self._single, self._several, self._templated_tags = {}, {}, tags
 
 
-class reading_input:
-    """A block that reads the caller's values: what they raise becomes an `InvalidValueError`."""
-
-    __slots__ = ("_tag",)
-
-    def __init__(self, tag: object = None) -> None:
-        self._tag = tag
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, Exception) and not isinstance(error, _NOT_THE_INPUTS_FAULT):
-            subject = f"tag {show(self._tag)}: " if isinstance(self._tag, str) else ""
-            raise InvalidValueError(subject + explain(error)) from error
-
-
-def _as_mapping(named: Any) -> Mapping[Any, Any]:
-    if isinstance(named, Mapping):
-        return named
-    mapping = {}
-    pairs = named if isinstance(named, Iterable) and not hasattr(named, "shape") else [None]
-    for pair in pairs:
-        if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], str)):
-            raise InvalidValueError(
-                "expected a mapping or pairs of tags and arrays, such as named_parameters() "
-                f"gives, not {show(named if pair is None else pair)}"
-            )
-        if pair[0] in mapping:
-            raise invalid(pair[0], "two pairs have this tag")
-        mapping[pair[0]] = pair[1]
-    return mapping
-
-
 def _all_plain(mapping: dict[str, Any]) -> bool:
     return PLAIN_NUMBERS.issuperset(map(type, mapping.values()))
 
@@ -311,4 +250,6 @@ def _resolve_for(tag: Any, step: Any) -> tuple[int, float]:
     try:
         return resolve(step)
     except InvalidValueError as error:
-        raise invalid(check_tag(tag), str(error)) from None
+        if not isinstance(tag, str):
+            raise
+        raise invalid(tag, str(error)) from None

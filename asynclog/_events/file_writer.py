@@ -14,8 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from asynclog._core.family import WriterFamily
-from asynclog._events.drafts import MakeDraft, of_array
-from asynclog._events.encoder import EventEncoder
+from asynclog._events.add_arguments import number
 from asynclog._events.log import EventLog
 from asynclog._events.naming import Naming
 from asynclog._io.storage import event_files, open_storage
@@ -24,7 +23,7 @@ from asynclog._reading import read_values
 from asynclog._reading.scalars import read_runs
 from asynclog._reading.selection import Selection
 from asynclog._summaries import scalar
-from asynclog._summaries.draft import Draft, explain, show
+from asynclog._summaries.draft import Draft, check_tag, explain, show
 from asynclog._summaries.inputs.messages import as_message
 from asynclog._util.forks import reset_after_fork
 from asynclog._util.pending_warnings import PendingWarnings
@@ -34,9 +33,8 @@ from asynclog.meta import MIN_STEP, Step, as_seconds, as_step, resolve
 from asynclog.proto import Event, Summary
 from asynclog.sync_writer import EventWriter
 
-# Makes one call on the writer, under the tag and at the step that it is given.
-Write = Callable[[EventWriter, str, Step], None]
-
+# What a kind is called in messages, and in the tag that it gets when its own is taken.
+_NOUNS = {"pr_curves": "pr_curve", "asynclog_tensor": "tensor", "custom_scalars": "layout"}
 _NUMBERS = re.compile(r"0x[0-9a-fA-F]+|[-+.\d]+")
 
 
@@ -50,7 +48,7 @@ reset_after_fork(_Reopening, lambda owner: setattr(owner, "lock", threading.RLoc
 
 
 class FileWriter:
-    """Owns one run's event writer, which it replaces after a `close`, and the run's warnings.
+    """Writes one run, and goes on in a new file when it is written to after `close`.
 
     Frameworks also use it, as `writer.file_writer`, to hand over ready-made messages.
     """
@@ -120,25 +118,20 @@ class FileWriter:
 
     def add_event(self, event: Any, step: Any = None, walltime: Any = None) -> None:
         """Write any library's `Event`, with this wall time and, if one is given, this step."""
-
-        def write(events: EventWriter, _: str, when: Step) -> None:
+        if not self.enabled:
+            return
+        with self.lenient(None, "this event was not written"):
             stamped = as_message(Event, event)
-            number, stamped.wall_time = resolve(when)
+            whole_step, stamped.wall_time = resolve(self._as_step(step, walltime))
             if step is not None:
-                stamped.step = number
-            events.write_event(stamped)
-
-        self.write("event", None, step, walltime, write)
+                stamped.step = whole_step
+            self._call(EventWriter.write_event, stamped)
 
     def add_summary(self, summary: Any, global_step: Any = None, walltime: Any = None) -> None:
         """Write any library's `Summary` as one event."""
-
-        def write(events: EventWriter, _: str, when: Step) -> None:
-            step, wall_time = resolve(when)
-            values = as_message(Summary, summary)
-            events.write_event(Event(wall_time=wall_time, step=step, summary=values))
-
-        self.write("summary", None, global_step, walltime, write)
+        if self.enabled:
+            with self.lenient(None, "this summary was not written"):
+                self.add_event(Event(summary=as_message(Summary, summary)), global_step, walltime)
 
     def flush(self) -> None:
         self.events.flush()
@@ -169,26 +162,30 @@ class FileWriter:
                 log.encoder.tags.inherit_kinds(closed.encoder.tags)
                 self.events = EventWriter._on(log)
 
-    def write_draft(
-        self, kind: str, tag: Any, step: Any, walltime: Any, make_draft: Callable[[str], Draft]
+    def write(
+        self,
+        kind: str,
+        tag: Any,
+        step: Any,
+        walltime: Any,
+        make_draft: Callable[..., Draft] | None,
+        *inputs: Any,
     ) -> None:
-        def write(events: EventWriter, tag: str, when: Step) -> None:
-            events._write(EventEncoder.summary, when, lambda: make_draft(tag), tag)
-
-        self.write(kind, tag, step, walltime, write)
-
-    def write_array(
-        self, kind: str, tag: Any, step: Any, walltime: Any, make_draft: MakeDraft, *inputs: Any
-    ) -> None:
-        """For a kind whose first input may be on a device."""
-        self.write_draft(kind, tag, step, walltime, lambda tag: of_array(make_draft, tag, *inputs))
-
-    def write(self, kind: str, tag: Any, step: Any, walltime: Any, write: Write) -> None:
-        """`tag` is None for the kinds that have none."""
+        """Write `make_draft(tag, *inputs)`; without `make_draft`, the one input as a scalar."""
         if not self.enabled:
             return
-        with self.lenient(tag, f"this {kind} was not written"):
-            self._write_or_retag(kind, tag, self._as_step(step, walltime), write)
+        noun = _NOUNS.get(kind, kind.removesuffix("s"))
+        with self.lenient(tag, f"this {noun} was not written"):
+            when = self._as_step(step, walltime)
+            conflict = self._conflict(tag, kind)
+            name = f"{tag}/{noun}".removeprefix("/") if conflict else tag
+            if make_draft is None:
+                self._call(EventWriter.write_scalar, name, when, number(*inputs))
+            else:
+                draft = make_draft(name, *inputs)
+                self._call(EventWriter._write, when, lambda: draft)
+            if conflict:
+                self.warn(tag, f"{conflict}; this {noun} was written under {show(name)}")
 
     @contextlib.contextmanager
     def lenient(self, tag: Any, consequence: str) -> Iterator[None]:
@@ -208,41 +205,35 @@ class FileWriter:
         self._notices.add(_NUMBERS.sub("", message) + (tag if type(tag) is str else ""), message)
         self._notices.emit()
 
-    def _write_or_retag(self, kind: str, tag: Any, when: Step, write: Write) -> None:
+    def _conflict(self, tag: Any, kind: str) -> InvalidValueError | None:
+        """Why a string cannot be this kind's tag: it is empty, or it holds another kind."""
         try:
-            self._write_reopening(tag, when, write)
+            if isinstance(tag, str):
+                self.events._handle.encoder.tags.check(check_tag(tag), kind)
         except InvalidValueError as error:
-            if not isinstance(tag, str):
-                raise
-            # The tag may be all that is wrong: it holds another kind, or it is empty.
-            spare = f"{tag}/{kind}" if tag else kind
-            try:
-                self._write_reopening(spare, when, write)
-            except InvalidValueError:
-                raise error from None
-            self.warn(tag, f"{error}; this {kind} was written under {show(spare)}")
+            return error
+        return None
 
-    def _write_reopening(self, tag: Any, when: Step, write: Write) -> None:
+    def _call(self, method: Callable[..., None], *arguments: Any) -> None:
+        """Call a method of the run's `EventWriter`, which is reopened first if it is closed."""
         while True:
             self.reopen()
-            try:
-                return write(self.events, tag, when)
-            except WriterClosedError:
-                pass  # by another thread, just now
+            with contextlib.suppress(WriterClosedError):  # by another thread, just now
+                return method(self.events, *arguments)
 
     def _as_step(self, step: Any, walltime: Any) -> Step:
-        number = 0 if step is None else self._whole_step(step)
-        return number if walltime is None else (number, self._wall_time(walltime))
+        whole = 0 if step is None else self._whole_step(step)
+        return whole if walltime is None else (whole, self._wall_time(walltime))
 
     def _whole_step(self, step: Any) -> int:
         try:
-            number = int(step.item() if hasattr(step, "item") else step)
+            whole = int(step.item() if hasattr(step, "item") else step)
         except Exception:
             raise InvalidValueError(f"global_step is a whole number, not {show(step)}") from None
-        as_step(number, "global_step")
-        if not isinstance(step, str) and number != step:
-            self.warn(None, f"global_step {show(step)} is not whole, and was cut to {number}")
-        return number
+        as_step(whole, "global_step")
+        if not isinstance(step, str) and whole != step:
+            self.warn(None, f"global_step {show(step)} is not whole, and was cut to {whole}")
+        return whole
 
     def _wall_time(self, walltime: Any) -> float | None:
         try:

@@ -14,12 +14,11 @@ from time import monotonic
 
 from asynclog._core.records import Chunk
 from asynclog._core.sink import Sink, SinkWrapper
-from asynclog._events.deferred import DeferredEvent
 from asynclog._events.earlier import EarlierFiles
 from asynclog._events.tags import MAX_REMEMBERED, step_back_warning
 from asynclog._formats import wire
 from asynclog._formats.tfrecord import TFRECORD
-from asynclog._summaries.draft import show
+from asynclog._summaries.draft import Draft, show
 from asynclog.meta import MAX_STEP, MIN_STEP
 from asynclog.proto import Event, SessionLog
 
@@ -107,9 +106,9 @@ class InsertingSink(SinkWrapper):
 
     def _with_later_points(self, chunk: Chunk) -> Chunk:
         payloads = self._resume() if self._earlier else []
-        if isinstance(source := chunk.source, DeferredEvent) and chunk.size > MAX_TAG_BYTES:
+        if isinstance(source := chunk.source, Draft) and chunk.size > MAX_TAG_BYTES:
             # Too large to keep, so it is not parsed: its step and its tags are all that matters.
-            outline = [{"tag": tag} for tag in source.draft.tags]
+            outline = [{"tag": tag} for tag in source.tags]
             event = Event(step=source.step, summary={"value": outline})
             before, after = self._insert(event, is_kept=False)
             if not (payloads or after):

@@ -18,9 +18,8 @@ from asynclog._core.records import Record
 from asynclog._core.sink import NoSink, Sink
 from asynclog._core.streams import StreamSink
 from asynclog._events.arguments import Gathered
-from asynclog._events.deferred import DeferredEvent
 from asynclog._events.earlier import EarlierFiles
-from asynclog._events.encoder import EventEncoder, reading_input
+from asynclog._events.encoder import EventEncoder
 from asynclog._events.files import EventFiles, preamble, run_sink
 from asynclog._events.late_steps import InsertingSink
 from asynclog._events.naming import Naming, child_run, claim_run
@@ -29,7 +28,7 @@ from asynclog._events.tags import TagTable
 from asynclog._io import urls
 from asynclog._io.urls import Location
 from asynclog._summaries import hparams
-from asynclog._summaries.draft import show
+from asynclog._summaries.draft import Draft, reading_input, show
 from asynclog.config import URL_SETTINGS, EventWriterConfig, refuse_settings
 from asynclog.errors import InvalidValueError, WriterClosedError
 from asynclog.meta import Step
@@ -167,7 +166,7 @@ class EventLog(Handle):
         self.encoder.retract(record)
 
     @contextlib.contextmanager
-    def taking(self, step: Step, metrics: Gathered, prefix: str) -> Iterator[DeferredEvent | None]:
+    def taking(self, step: Step, metrics: Gathered, prefix: str) -> Iterator[Draft | None]:
         """What `metrics` has gathered, as a record. It goes back unless the record is accepted."""
         if not hasattr(metrics, "_take"):
             raise InvalidValueError(

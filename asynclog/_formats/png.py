@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import struct
 
 import numpy as np
@@ -34,11 +33,6 @@ def container(shape: tuple[int, ...], bit_depth: int, deflated: bytes) -> Parts:
     height, width, channels = shape
     header = struct.pack(">IIBB3x", width, height, bit_depth, _COLOUR_TYPES[channels])
     return [_SIGNATURE, *_chunk(b"IHDR", header), *_chunk(b"IDAT", deflated), *_chunk(b"IEND", b"")]
-
-
-def max_size(shape: tuple[int, ...]) -> int:
-    """The most bytes for pixels of shape (..., height, width, channels), such as noise."""
-    return _HEADER_BYTES + (math.prod(shape) + math.prod(shape[:-2])) * 9 // 8
 
 
 def _chunk(name: bytes, data: bytes) -> Parts:

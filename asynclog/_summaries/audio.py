@@ -9,6 +9,7 @@ import numpy as np
 from asynclog._formats import wav, wire
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
 from asynclog._summaries.inputs.arrays import Array, as_real_array, as_real_or_bfloat16, widened
+from asynclog._summaries.on_device import accepts_device_array
 from asynclog.errors import CorruptDataError
 from asynclog.proto import Summary
 
@@ -20,6 +21,7 @@ MAX_SAMPLE_RATE = 2**24  # the summary holds the rate as a float32
 _FULL_SCALE = 32767
 
 
+@accepts_device_array
 def draft(tag: str, audio: Any, sample_rate: Any, layout: str | None) -> Draft:
     tag = check_tag(tag)
     if isinstance(audio, bytes | bytearray | memoryview):
@@ -30,7 +32,7 @@ def draft(tag: str, audio: Any, sample_rate: Any, layout: str | None) -> Draft:
         raise invalid(tag, "audio samples are floats or integers, not booleans")
     frames = _arrange(tag, samples, layout)
     check_size(tag, 2 * frames.size)
-    return Draft(KIND, (tag,), _encode, (tag, frames, rate), encoded_size=2 * frames.size)
+    return Draft(KIND, (tag,), _encode, (tag, frames, rate))
 
 
 def _check_rate(tag: str, sample_rate: Any) -> int:

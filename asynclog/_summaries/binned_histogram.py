@@ -12,6 +12,7 @@ from asynclog._formats import wire
 from asynclog._summaries import histogram
 from asynclog._summaries.draft import Draft, Note, check_tag, invalid, show
 from asynclog._summaries.inputs.arrays import Array, as_real_array, as_real_or_bfloat16, widened
+from asynclog._summaries.on_device import accepts_device_array
 from asynclog.proto import HistogramProto
 
 MAX_BINS = 1_000_000
@@ -22,17 +23,13 @@ _RUNGS = np.cumprod([1e-12] + 773 * [1.1])
 _LADDER = np.concatenate(([-np.inf], -_RUNGS[::-1], [0], _RUNGS, [np.inf]))
 
 
+@accepts_device_array
 def draft(tag: str, values: Any, bins: Any, max_bins: Any) -> Draft:
     tag = check_tag(tag)
     if not (max_bins is None or (isinstance(max_bins, numbers.Integral) and int(max_bins) > 0)):
         raise invalid(tag, f"max_bins={show(max_bins)}; use a whole number above 0")
     array, bins = as_real_or_bfloat16(tag, values), _check_bins(tag, bins)
-    if not isinstance(bins, str):
-        buckets = bins if isinstance(bins, int) else len(bins)
-    else:  # a rule's count is not known yet, and only far outliers bring it above that of values
-        buckets = len(_LADDER) if bins == "tensorflow" else min(array.size, MAX_BINS)
-    size = histogram.BUCKET_BYTES * buckets
-    return Draft(histogram.KIND, (tag,), _encode, (tag, array, bins, max_bins), encoded_size=size)
+    return Draft(histogram.KIND, (tag,), _encode, (tag, array, bins, max_bins))
 
 
 def _check_bins(tag: str, bins: Any) -> str | int | Array:

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-import dataclasses
 import reprlib
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
+from asynclog._core.records import DeferredRecord, StorageTask
+from asynclog._core.side_files import SideFiles
+from asynclog._core.sink import Sink
+from asynclog._formats import wire
+from asynclog._formats.codec import check_payload_size
+from asynclog._formats.tfrecord import TFRECORD
 from asynclog._formats.wire import Parts
 from asynclog._summaries.inputs.devices import DeviceValues
-from asynclog.errors import InvalidValueError
+from asynclog.errors import AsynclogError, InvalidValueError
 
 MAX_TAG_BYTES = 2**16
 # Protobuf parses nothing over 2 GiB. The rest is room for tags and headers.
@@ -21,6 +27,7 @@ MAX_VALUE_BYTES = 2000 * 2**20
 _DRAFT_OVERHEAD = 1024
 # The same for each array: its object, shape and strides, which outweigh a small image.
 _ARRAY_OVERHEAD = 224
+_NOT_THE_INPUTS_FAULT = (AsynclogError, ImportError, MemoryError, Warning)
 
 # Records a warning, once for each tag and cause: note(tag, cause, message).
 Note = Callable[[str, str, str], None]
@@ -36,44 +43,105 @@ class RunFolder(Protocol):
         """Create or replace a file, atomically."""
 
 
-# Runs on the worker, and runs again after an `OSError`.
-SaveFiles = Callable[[RunFolder], None]
+# Gets the step and the run. It runs on the worker, and runs again after an `OSError`.
+SaveFiles = Callable[[int, RunFolder], None]
 
 
-@dataclasses.dataclass(slots=True)
-class Draft:
-    """A summary that has been checked and not yet encoded.
+class Draft(DeferredRecord):
+    """An event that has been checked, and that the worker still has to encode.
 
-    The worker calls `encode(note, *inputs)`. It gives the body of an event, or None to write
+    The worker calls `make_body(note, *inputs)`. It gives the body of the event, or None to write
     nothing, or a `SaveFiles`. Each array in `inputs` may be the caller's own memory: `snapshot`
-    replaces it with a copy, which `encode` is free to change. Other inputs must be safe to keep.
+    replaces it with a copy, which `make_body` is free to change. Other inputs must be safe to keep.
 
-    `encode` must import nothing: a process that forks meanwhile would inherit the import's lock,
-    held for ever. So whoever makes the draft first imports all that `encode` will reach.
+    `make_body` must import nothing: a process that forks meanwhile would inherit the import's
+    lock, held for ever. So whoever makes the draft first imports all that it will reach.
     """
 
-    kind: str  # TensorBoard's name for it; a tag holds one kind
-    tags: tuple[str, ...]
-    encode: Callable[..., Parts | SaveFiles | None]
-    inputs: tuple[Any, ...]
-    saves_files: bool = False
-    encoded_size: int = 0  # the most bytes that `encode` gives, if that can be above the inputs
-    label: str = ""  # what messages call it, in place of its first tag
-    device_values: DeviceValues | None = None  # which `encode` reads, and so has to wait for
+    # `EventEncoder.submit` sets these three.
+    step: int
+    wall_time: float
+    note: Note
 
-    def cost(self) -> int:
-        """The bytes that this holds while it is queued, before or after it is encoded."""
-        held = max(sum(map(_size, self.inputs)), self.encoded_size)
-        return _DRAFT_OVERHEAD + sum(map(sys.getsizeof, self.tags)) + held
+    on_encoded: Callable[[bytes], None] | None = None  # gets the payload, on the worker
+    was_refused = False
+
+    def __init__(
+        self,
+        kind: str,  # TensorBoard's name for it; a tag holds one kind
+        tags: tuple[str, ...],
+        make_body: Callable[..., Parts | SaveFiles | None],
+        inputs: tuple[Any, ...],
+        *,
+        saves_files: bool = False,
+        held_bytes: int = 0,  # memory that `sys.getsizeof` of the inputs does not show
+        label: str = "",  # what messages call it, in place of its first tag
+        device_values: DeviceValues | None = None,  # which `make_body` has to wait for
+    ) -> None:
+        self.kind = kind
+        self.tags = tags
+        self.make_body = make_body
+        self.inputs = inputs
+        self.saves_files = saves_files
+        self.label = label or (tags[0] if tags else kind)
+        self.device_values = device_values
+        self.is_on_device = device_values is not None
+        self._size = _DRAFT_OVERHEAD + held_bytes + sum(map(_size, (*tags, *inputs)))
+
+    def __len__(self) -> int:
+        return self._size
+
+    def describe(self) -> str:
+        return f"tag {show(self.label)}: an event"
 
     def snapshot(self) -> Draft:
-        """The same draft on copies of its arrays, so that the caller may change them."""
         if self.device_values is not None:
             self.device_values.start_copy()
         # Order K keeps the memory layout, which makes the copy of a transposed array a plain one.
         inputs = [item.copy("K") if type(item) is np.ndarray else item for item in self.inputs]
-        options = self.saves_files, self.encoded_size, self.label, self.device_values
-        return Draft(self.kind, self.tags, self.encode, tuple(inputs), *options)
+        self.inputs = tuple(inputs)
+        return self
+
+    def is_ready(self) -> bool:
+        return self.device_values is None or self.device_values.is_ready()
+
+    def encode(self) -> Parts | StorageTask | None:
+        try:
+            body = self.make_body(self.note, *self.inputs)
+            if body is None:
+                return None
+            if callable(body):
+                return partial(self._store_files, SideFiles(partial(body, self.step)))
+            payload = [wire.event_head(self.wall_time, self.step), *body]
+            check_payload_size(TFRECORD, sum(map(len, payload)))
+            if self.on_encoded is not None:
+                self.on_encoded(b"".join(payload))
+            return payload
+        except BaseException as error:
+            self._note_dropped(error)
+            return None
+        finally:
+            self.inputs, self.device_values = (), None  # the payload is all that stays
+
+    def _store_files(self, files: SideFiles, sink: Sink) -> list[Parts] | None:
+        assert sink.folder is not None
+        try:
+            failure = files.store(sink.folder)
+        except OSError:
+            raise
+        except Exception as error:  # a retry would fail again, and hold up all that follows
+            self._note_dropped(error)
+            return None
+        if failure is None:
+            # An empty event, since TensorBoard only looks in folders that have an event file.
+            return [[wire.event_head(self.wall_time, self.step)]]
+        sink.status.errors.add()
+        self.note(self.label, "files", f"its files cannot be stored and were dropped: {failure}")
+        return None
+
+    def _note_dropped(self, error: BaseException) -> None:
+        what = "computed" if self.is_on_device else "encoded"
+        self.note(self.label, what, f"an event could not be {what} and was dropped: {show(error)}")
 
 
 def _size(item: object) -> int:
@@ -107,6 +175,23 @@ def explain(error: Exception) -> str:
     """Why a value was refused: in our own words, or by what reading it raised."""
     is_ours = isinstance(error, InvalidValueError)
     return str(error) if is_ours else f"reading the value raised {show(error)}"
+
+
+class reading_input:
+    """A block that reads the caller's values: what they raise becomes an `InvalidValueError`."""
+
+    __slots__ = ("_tag",)
+
+    def __init__(self, tag: object = None) -> None:
+        self._tag = tag
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, _NOT_THE_INPUTS_FAULT):
+            subject = f"tag {show(self._tag)}: " if isinstance(self._tag, str) else ""
+            raise InvalidValueError(subject + explain(error)) from error
 
 
 def encodable(text: str) -> str:

@@ -33,8 +33,8 @@ from asynclog.proto.plugins_pb2 import ProjectorConfig
 KIND = "embeddings"
 
 _CONFIG = "projector_config.pbtxt"
+_VECTORS, _LABELS, _SPRITE = "tensors.tsv", "metadata.tsv", "sprite.png"
 _SHOWN_POINTS = 100_000
-_NUMBER_BYTES = len("-1.23456789e-10\t")
 _SLICE_NUMBERS = 4096
 _MAX_SPRITE_SIDE = 8192
 # The Projector's TSV has no escapes, and it skips blank lines, which shifts all later labels.
@@ -47,7 +47,6 @@ _CONTROL_PICTURES, _FULL_WIDTH_FORMS = 0x2400, 0xFEE0  # their distances from AS
 
 def draft(
     tag: str,
-    step: int,
     vectors: Any,
     labels: Any,
     columns: Any,
@@ -70,12 +69,8 @@ def draft(
         pixels.load_pillow()
     for codec in ("unicode_escape", "raw_unicode_escape"):  # for protobuf to parse the config
         codecs.lookup(codec)
-    size = _NUMBER_BYTES * vectors.size + (0 if images is None else png.max_size(images.shape))
-    if grid is not None:
-        cell_count = len(grid.columns) * (grid.row_count + 1)
-        size += grid.max_size(cells.max_utf8_size) + (len(_BLANK) + 1) * cell_count
-    inputs = tag, step, vectors, grid, images, pixels.check_value_range(tag, value_range)
-    return Draft(KIND, (), _encode, inputs, saves_files=True, encoded_size=size, label=tag)
+    inputs = tag, vectors, grid, images, pixels.check_value_range(tag, value_range)
+    return Draft(KIND, (), _encode, inputs, saves_files=True, label=tag)
 
 
 def _as_grid(tag: str, labels: Any, columns: Any) -> cells.Grid:
@@ -91,7 +86,6 @@ def _as_grid(tag: str, labels: Any, columns: Any) -> cells.Grid:
 def _encode(
     note: Note,
     tag: str,
-    step: int,
     vectors: Array,
     labels: cells.Grid | None,
     images: pixels.Pixels | None,
@@ -99,23 +93,17 @@ def _encode(
 ) -> SaveFiles:
     if len(vectors) > _SHOWN_POINTS:
         note(tag, "size", f"the Projector shows only the first {_SHOWN_POINTS:,} points")
-    folder = f"{step:05d}/{folder_name(tag.replace('%', '%25'))}"
-    entry = ProjectorConfig.Embedding(
-        tensor_name=f"{_URL_SYNTAX.sub(_look_alike, tag)}:{step:05d}",
-        tensor_path=f"{folder}/tensors.tsv",
-    )
     vectors = finite_float32(note, tag, widened(vectors), "components of an embedding")
-    files = {entry.tensor_path: b"".join(joined(_vector_lines(vectors)))}
+    files = {_VECTORS: b"".join(joined(_vector_lines(vectors)))}
     if labels is not None:
-        entry.metadata_path = f"{folder}/metadata.tsv"
-        files[entry.metadata_path] = _labels_file(labels)
+        files[_LABELS] = _labels_file(labels)
+    thumbnail_size: tuple[int, ...] = ()
     if images is not None:
         side = math.isqrt(len(images) - 1) + 1
         thumbnails = _shrink(pixels.to_uint8(note, tag, images, value_range), side)
-        entry.sprite.image_path = f"{folder}/sprite.png"
-        entry.sprite.single_image_dim[:] = thumbnails.shape[2], thumbnails.shape[1]
-        files[entry.sprite.image_path] = b"".join(png.encode(batches.tile(thumbnails, side, side)))
-    return partial(_save, note, tag, entry, files)
+        thumbnail_size = thumbnails.shape[2], thumbnails.shape[1]
+        files[_SPRITE] = b"".join(png.encode(batches.tile(thumbnails, side, side)))
+    return partial(_save, note, tag, files, thumbnail_size)
 
 
 def _look_alike(match: re.Match[str]) -> str:
@@ -159,11 +147,26 @@ def _shrink(thumbnails: Array, side: int) -> Array:
 
 
 def _save(
-    note: Note, tag: str, entry: ProjectorConfig.Embedding, files: dict[str, bytes], run: RunFolder
+    note: Note,
+    tag: str,
+    files: dict[str, bytes],
+    thumbnail_size: tuple[int, ...],
+    step: int,
+    run: RunFolder,
 ) -> None:
-    # The config goes last: one that names a missing file breaks the Projector for every run.
+    folder = f"{step:05d}/{folder_name(tag.replace('%', '%25'))}"
+    entry = ProjectorConfig.Embedding(
+        tensor_name=f"{_URL_SYNTAX.sub(_look_alike, tag)}:{step:05d}",
+        tensor_path=f"{folder}/{_VECTORS}",
+    )
+    if _LABELS in files:
+        entry.metadata_path = f"{folder}/{_LABELS}"
+    if _SPRITE in files:
+        entry.sprite.image_path = f"{folder}/{_SPRITE}"
+        entry.sprite.single_image_dim[:] = thumbnail_size
     for name, content in files.items():
-        run.write_file(name, content)
+        run.write_file(f"{folder}/{name}", content)
+    # The config goes last: one that names a missing file breaks the Projector for every run.
     text = _as_text(ProjectorConfig(embeddings=[entry]))
     listed = _without(_read_config(note, tag, run), text) + text
     run.write_file(_CONFIG, listed + _seal(listed))

@@ -18,6 +18,7 @@ from asynclog._formats import wire
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid
 from asynclog._summaries.inputs.arrays import Array, as_real_or_bfloat16, widened
 from asynclog._summaries.inputs.messages import as_message, is_message
+from asynclog._summaries.on_device import accepts_device_array
 from asynclog.proto import HistogramProto
 
 KIND = "histograms"
@@ -25,20 +26,19 @@ KIND = "histograms"
 _BUCKETS = 120
 _PERCENTILES = np.array([0.0668, 0.1587, 0.3085, 0.5, 0.6915, 0.8413, 0.9332])
 _RIGHT_EDGES = np.arange(1, _BUCKETS + 1) / _BUCKETS
-BUCKET_BYTES = 16  # its limit and its count
-_MAX_BYTES = BUCKET_BYTES * (_BUCKETS + len(_PERCENTILES))
 _STATISTICS = struct.Struct("<" + "Bd" * 5)
 _LIMITS_FIELD, _COUNTS_FIELD = 6, 7
 _SMALL = 8192
 _LARGEST = sys.float_info.max
 
 
+@accepts_device_array
 def draft(tag: str, values: Any) -> Draft:
     tag = check_tag(tag)
     if is_message(values):
         return _ready_made(tag, as_message(HistogramProto, values, tag))
     array = as_real_or_bfloat16(tag, values)
-    return Draft(KIND, (tag,), _encode, (tag, array), encoded_size=_MAX_BYTES)
+    return Draft(KIND, (tag,), _encode, (tag, array))
 
 
 def _ready_made(tag: str, histogram: HistogramProto) -> Draft:

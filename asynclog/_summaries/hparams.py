@@ -181,10 +181,10 @@ def _experiment(
 def _draft(values: Mapping[str, Plain], experiment: bytes = b"", end: bytes = b"") -> Draft:
     """`experiment` and `end` are serialized `HParamsPluginData`, or empty."""
     texts = [*values, *(value for value in values.values() if isinstance(value, str))]
-    # No character takes more than four bytes, in memory or in the event.
-    size = 4 * sum(map(len, texts)) + _ENTRY_BYTES * len(values) + len(experiment)
+    # No character takes more than four bytes.
+    size = 4 * sum(map(len, texts)) + _ENTRY_BYTES * len(values)
     inputs = dict(values), time.time(), experiment, end
-    return Draft(KIND, (), _encode, inputs, encoded_size=size)
+    return Draft(KIND, (), _encode, inputs, held_bytes=size)
 
 
 def _encode(

@@ -12,6 +12,7 @@ from asynclog._formats import png, wire
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
 from asynclog._summaries.inputs import pixels
 from asynclog._summaries.inputs.arrays import Array, as_real_or_bfloat16
+from asynclog._summaries.on_device import accepts_device_array
 from asynclog._summaries.pacing import paced
 from asynclog.proto import Summary
 
@@ -21,7 +22,6 @@ ImageFormat = Literal["png", "jpeg"]
 _SHOWN_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP")
 _JPEG_QUALITY = 90
 _JPEG_MAX_SIDE = 65500
-_JPEG_HEADER_BYTES = 640
 
 
 class EncodedImage(NamedTuple):
@@ -38,11 +38,13 @@ class EncodedImage(NamedTuple):
         return wire.value(tag, wire.VALUE_IMAGE, size.SerializeToString(), *data)
 
 
+@accepts_device_array
 def draft(tag: str, image: Any, layout: str | None, value_range: Any, format: str) -> Draft:
     tag = check_tag(tag)
     return _draft(tag, [(tag, image)], layout, value_range, format)
 
 
+@accepts_device_array
 def list_draft(tag: str, images: Any, layout: str | None, value_range: Any, format: str) -> Draft:
     tag = check_tag(tag)
     if isinstance(layout, str):
@@ -68,17 +70,14 @@ def _batch_draft(
         raise invalid(tag, f"a batch of images has 3 or 4 axes, not the shape {batch.shape}")
     as_png = _is_png(tag, format)
     value_range = pixels.check_value_range(tag, value_range)
-    encoded_size = 0
     if len(batch):
         last_tag = check_tag(_item_tag(tag, len(batch) - 1))
         layout = layout or pixels.infer_layout(last_tag, batch.shape[1:])
-        picture = pixels.arrange(last_tag, batch[-1], layout, "HWC")
-        each = _max_size(last_tag, picture.shape, as_png) + len(last_tag.encode())
-        encoded_size = len(batch) * each
+        _check_sides(last_tag, pixels.arrange(last_tag, batch[-1], layout, "HWC").shape, as_png)
         check_size(tag, batch.size)
     tags = tuple(_item_tag(tag, index) for index in range(len(batch)))
     inputs = tag, tags, value_range, as_png, layout, batch
-    return Draft(KIND, tags, _encode_batch, inputs, encoded_size=encoded_size)
+    return Draft(KIND, tags, _encode_batch, inputs)
 
 
 def _draft(
@@ -92,21 +91,20 @@ def _draft(
     as_png = _is_png(name, format)
     value_range = pixels.check_value_range(name, value_range)
     sources: dict[str, pixels.Pixels | EncodedImage] = {}
-    size = encoded_size = 0
+    size = 0
     for tag, image in images:
         if isinstance(image, bytes | bytearray | memoryview):
             sources[tag] = encoded = _identify(tag, bytes(image))
             size += len(encoded.data[0])
-            encoded_size += len(encoded.data[0])
         else:
             picture = pixels.as_picture(tag, image, layout, value_range is not None)
-            encoded_size += _max_size(tag, picture.shape, as_png)
+            _check_sides(tag, picture.shape, as_png)
             size += picture.size
             sources[tag] = picture.copy() if copy_now and type(picture) is np.ndarray else picture
         check_size(name, size)
     tags = tuple(sources)
     inputs = name, tags, value_range, as_png, *sources.values()
-    return Draft(KIND, tags, _encode, inputs, encoded_size=encoded_size)
+    return Draft(KIND, tags, _encode, inputs)
 
 
 def _is_png(tag: str, format: object) -> bool:
@@ -118,10 +116,9 @@ def _is_png(tag: str, format: object) -> bool:
     return format.lower() == "png"
 
 
-def _max_size(tag: str, shape: tuple[int, ...], as_png: bool) -> int:
+def _check_sides(tag: str, shape: tuple[int, ...], as_png: bool) -> None:
     if not as_png and max(shape) > _JPEG_MAX_SIDE:
         raise invalid(tag, f"a JPEG is at most {_JPEG_MAX_SIDE:,} pixels a side; use PNG")
-    return png.max_size(shape) + (0 if as_png else _JPEG_HEADER_BYTES)
 
 
 def _identify(tag: str, data: bytes) -> EncodedImage:

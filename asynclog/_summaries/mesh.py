@@ -38,13 +38,11 @@ def draft(tag: str, vertices: Any, faces: Any, colors: Any, config: Any) -> Draf
             raise invalid(tag, f"colors are RGB or RGBA, not of the shape {colors.shape}")
         parts[_COLOR] = colors, _spread(tag, "colors", colors[..., :3], points.shape).shape
     shapes = {content: shape for content, (_, shape) in parts.items()}
-    size = 4 * sum(map(math.prod, shapes.values()))
-    check_size(tag, size)
+    check_size(tag, 4 * sum(map(math.prod, shapes.values())))
     tags = tuple(_part_tag(tag, content) for content in parts)
     config = _as_json(tag, config)
-    size += len(parts) * (len(config) + len(tag.encode()))  # each part's metadata has both
     inputs = tag, config, shapes, *(array for array, _ in parts.values())
-    return Draft(KIND, tags, _encode, inputs, encoded_size=size)
+    return Draft(KIND, tags, _encode, inputs)
 
 
 def _triples(tag: str, name: str, value: Any) -> Array:

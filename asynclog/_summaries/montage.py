@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from asynclog._formats import png, wire
+from asynclog._formats import wire
 from asynclog._summaries import image
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
 from asynclog._summaries.inputs import batches, cells, pixels
@@ -24,8 +24,7 @@ def grid_draft(tag: str, batch: pixels.Pixels) -> Draft:
     """`batch` has the shape (count, height, width, channels)."""
     tag = check_tag(tag)
     check_size(tag, batch.size)
-    size = png.max_size(batch.shape)
-    return Draft(image.KIND, (tag,), _encode_grid, (tag, batch), encoded_size=size)
+    return Draft(image.KIND, (tag,), _encode_grid, (tag, batch))
 
 
 def boxes_draft(tag: str, batch: pixels.Pixels, boxes: Any, labels: Any, scale: Any) -> Draft:
@@ -45,8 +44,7 @@ def boxes_draft(tag: str, batch: pixels.Pixels, boxes: Any, labels: Any, scale: 
     check_size(tag, math.ceil(batch.size * max(1, factor.item()) ** 2))
     _load_drawing()
     inputs = tag, batch, boxes[:, :4], labels, factor.item()
-    size = math.ceil(png.max_size((*batch.shape[:3], pixels.MAX_CHANNELS)) * factor.item() ** 2)
-    return Draft(image.KIND, (tag,), _encode_boxes, inputs, encoded_size=size)
+    return Draft(image.KIND, (tag,), _encode_boxes, inputs)
 
 
 @functools.cache

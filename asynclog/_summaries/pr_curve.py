@@ -18,7 +18,6 @@ from asynclog.proto.plugins_pb2 import PrCurvePluginData
 KIND = "pr_curves"
 MAX_THRESHOLDS = 100_000
 
-_THRESHOLD_BYTES = 6 * 8  # four counts, precision and recall, as doubles
 _SLICE_SCORES = 2**20  # `bincount` holds the interpreter lock for part of its work
 _ROUNDING = 1e-5  # how far a sum of probabilities may stray past 0 or 1
 
@@ -43,7 +42,7 @@ def draft(tag: str, labels: Any, scores: Any, thresholds: Any, weights: Any) -> 
     if scores.size:
         _check_ranges(tag, labels, scores, weights)
     inputs = tag, labels, scores, weights, int(thresholds)
-    return Draft(KIND, (tag,), _encode, inputs, encoded_size=_THRESHOLD_BYTES * int(thresholds))
+    return Draft(KIND, (tag,), _encode, inputs)
 
 
 def ready_draft(tag: str, rows: Any) -> Draft:
@@ -53,8 +52,7 @@ def ready_draft(tag: str, rows: Any) -> Draft:
     if curve.ndim != 2:
         raise invalid(tag, "the counts, precision and recall have one number for each threshold")
     _check_thresholds(tag, curve.shape[1])
-    size = _THRESHOLD_BYTES * curve.shape[1]
-    return Draft(KIND, (tag,), lambda _, curve: _event(tag, curve), (curve,), encoded_size=size)
+    return Draft(KIND, (tag,), lambda _, curve: _event(tag, curve), (curve,))
 
 
 def _check_thresholds(tag: str, count: Any) -> None:

@@ -9,11 +9,13 @@ import numpy as np
 from asynclog._formats import wire
 from asynclog._summaries import scalar
 from asynclog._summaries.draft import Draft, Note, check_tag, encodable
+from asynclog._summaries.on_device import accepts_device_array
 from asynclog._summaries.tensor_proto import to_proto
 from asynclog.proto import Summary, SummaryMetadata
 from asynclog.proto.summary_pb2 import DATA_CLASS_SCALAR
 
 
+@accepts_device_array
 def draft(
     tag: str, value: Any, tensor_dtype: str | None, display_name: str, description: str
 ) -> Draft:

@@ -8,6 +8,7 @@ from asynclog._formats import wire
 from asynclog._summaries import tensor_proto
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
 from asynclog._summaries.inputs.arrays import Array, as_array, bfloat16_bits, is_bfloat16
+from asynclog._summaries.on_device import accepts_device_array
 from asynclog.proto import SummaryMetadata
 from asynclog.proto.tensor_pb2 import DT_BFLOAT16, DataType
 
@@ -17,6 +18,7 @@ KIND = "asynclog_tensor"
 _METADATA = SummaryMetadata(plugin_data={"plugin_name": KIND}).SerializeToString()
 
 
+@accepts_device_array
 def draft(tag: str, tensor: Any) -> Draft:
     tag = check_tag(tag)
     if is_bfloat16(tensor):

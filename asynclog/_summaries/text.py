@@ -27,7 +27,6 @@ KIND = "text"
 MAX_CHARACTERS = 2**26
 
 _SHORT_CELL = 24  # any float64 fits
-_CELL_BYTES = 20  # its element, and the field that holds it. A heading has two elements.
 _SLICE_CHARACTERS = 2**15
 _COLLAPSING_SPACE = re.compile(r"(?<![^ \n]) ")  # at the start of a line, or after another
 _ELEMENT = re.compile(r"</?(?:p|pre|code|strong)>")
@@ -46,18 +45,16 @@ _ESCAPE = re.compile("|".join(_UNESCAPES))
 def draft(tag: str, text: Any, markdown: bool) -> Draft:
     tag = check_tag(tag)
     if not isinstance(text, str):
-        raise invalid(tag, f"text is a string, not {show(text)}; write_table takes rows")
+        raise invalid(tag, f"text is a string, not {show(text)}")
     _check_length(tag, len(text))
     text = str.__str__(text)
-    size = cells.max_utf8_size(text) if markdown else _max_html_size(text)
-    return Draft(KIND, (tag,), _encode_text, (tag, text, bool(markdown)), encoded_size=size)
+    return Draft(KIND, (tag,), _encode_text, (tag, text, bool(markdown)))
 
 
 def table_draft(tag: str, rows: Any, columns: Any) -> Draft:
     tag = check_tag(tag)
     grid = cells.as_grid(tag, rows, columns, partial(_check_length, tag))
-    size = grid.max_size(_max_html_size) + _CELL_BYTES * len(grid.columns) * (grid.row_count + 2)
-    return Draft(KIND, (tag,), _encode_table, (tag, grid), encoded_size=size)
+    return Draft(KIND, (tag,), _encode_table, (tag, grid))
 
 
 def unwrap(stored: str) -> str:
@@ -68,14 +65,6 @@ def unwrap(stored: str) -> str:
 def _check_length(tag: str, characters: int) -> None:
     if characters > MAX_CHARACTERS:
         raise invalid(tag, f"{characters:,} characters is over the limit of {MAX_CHARACTERS:,}")
-
-
-def _max_html_size(text: str) -> int:
-    """The most bytes for this text as HTML: an escape adds up to five."""
-    if len(text) > cells.MEASURED_CHARACTERS:
-        return cells.MAX_CHARACTER_BYTES * len(text)
-    escapes = sum(map(text.count, ("&", "<", ">", "\t", "\n", "\n "))) + 2 * text.count("  ")
-    return cells.max_utf8_size(text) + 5 * escapes
 
 
 def _encode_text(note: Note, tag: str, text: str, markdown: bool) -> wire.Parts:

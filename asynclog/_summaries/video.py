@@ -12,6 +12,7 @@ from asynclog._summaries import image
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
 from asynclog._summaries.inputs import batches, pixels
 from asynclog._summaries.inputs.arrays import Array, as_real_array
+from asynclog._summaries.on_device import accepts_device_array
 from asynclog._summaries.pacing import paced
 
 MIN_FPS, MAX_FPS = 0.01, 10_000
@@ -21,9 +22,9 @@ MAX_SIDE = 65_535
 _TICKS_PER_SECOND = 100
 _FASTEST_FPS = 50
 _PALETTE_SIZE = 256
-_FRAME_HEADER_BYTES = 3 * _PALETTE_SIZE + 32
 
 
+@accepts_device_array
 def draft(tag: str, frames: Any, fps: Any, layout: str | None, value_range: Any) -> Draft:
     tag = check_tag(tag)
     clip = batches.as_batch(tag, frames, layout, "T", value_range is not None)
@@ -39,16 +40,14 @@ def grid_draft(tag: str, clips: pixels.Pixels, fps: Any, value_range: Any) -> Dr
     rate = as_real_array(tag, fps)
     if rate.size != 1 or not MIN_FPS <= rate.item() <= MAX_FPS:
         raise invalid(tag, f"fps={show(fps)}; use frames a second from {MIN_FPS} to {MAX_FPS:,}")
-    count, length, height, width, channels = (1, *clips.shape)[-5:]
+    count, _, height, width, _ = (1, *clips.shape)[-5:]
     rows, columns = _grid(count)
     if max(rows * height, columns * width) > MAX_SIDE:
         raise invalid(tag, f"a GIF is at most {MAX_SIDE:,} pixels a side")
     check_size(tag, clips.size)
     pixels.load_pillow()
     inputs = tag, clips, float(rate.item()), pixels.check_value_range(tag, value_range)
-    # A GIF spends at most 12 bits on a pixel.
-    size = clips.size // channels * 3 // 2 + length * _FRAME_HEADER_BYTES
-    return Draft(image.KIND, (tag,), _encode, inputs, encoded_size=size)
+    return Draft(image.KIND, (tag,), _encode, inputs)
 
 
 def _grid(count: int) -> tuple[int, int]:

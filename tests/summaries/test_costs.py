@@ -11,7 +11,6 @@ import pytest
 from PIL import Image
 
 from asynclog import InvalidValueError
-from asynclog._events.encoder import EventEncoder
 from asynclog._summaries import (
     audio,
     binned_histogram,
@@ -42,7 +41,7 @@ def opened(picture):
 def embedded():
     labels = [f"é{index}" for index in range(200)]
     vectors = noise(200, 20).astype(np.float16) / -7777
-    return embedding.draft("a", 0, vectors, labels, None, noise(200, 8, 8), None, None)
+    return embedding.draft("a", vectors, labels, None, noise(200, 8, 8), None, None)
 
 
 DRAFTS = {
@@ -80,10 +79,6 @@ DRAFTS = {
 }
 
 
-class Folder(dict):
-    read_file, write_file = dict.get, dict.__setitem__
-
-
 @contextlib.contextmanager
 def traced():
     tracemalloc.start()
@@ -94,20 +89,10 @@ def traced():
 
 
 @pytest.mark.parametrize("name", DRAFTS)
-def test_the_cost_covers_the_copy_and_what_it_encodes_to(name):
-    def ignore(*_):
-        pass
-
-    encoder = EventEncoder(ignore, has_folder=True)
-    draft = DRAFTS[name]().snapshot()
-    encoded = draft.encode(ignore, *draft.inputs)
-    if callable(encoded):
-        encoded(folder := Folder())
-        encoded = folder.values()
-    assert sum(map(len, encoded)) <= draft.cost()
-
+def test_the_cost_covers_the_copy(name):
+    DRAFTS[name]()  # for its imports
     with traced():
-        jobs = [encoder.summary(0, DRAFTS[name], "a").snapshot() for _ in range(5)]
+        jobs = [DRAFTS[name]().snapshot() for _ in range(5)]
         cost, with_jobs = sum(map(len, jobs)), tracemalloc.get_traced_memory()[0]
         jobs.clear()
         assert 0 < with_jobs - tracemalloc.get_traced_memory()[0] <= cost

@@ -25,7 +25,7 @@ from asynclog._summaries import (
     text,
     video,
 )
-from asynclog._summaries.inputs import cells, pillow
+from asynclog._summaries.inputs import pillow
 from tests.support.logs import pixels_of, values_of
 
 PHOTO = np.random.default_rng(0).integers(0, 256, (90, 120, 3), np.uint8)
@@ -33,7 +33,7 @@ PHOTO = np.random.default_rng(0).integers(0, 256, (90, 120, 3), np.uint8)
 
 def encoded(draft):
     draft = draft.snapshot()
-    return b"".join(draft.encode(lambda *_: None, *draft.inputs))
+    return b"".join(draft.make_body(lambda *_: None, *draft.inputs))
 
 
 def file_of(picture, format):
@@ -65,20 +65,16 @@ def decoders(monkeypatch):
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(st.text(st.sampled_from([*" \t\n<&aé", "\ud83d"]), max_size=60), st.integers(1, 7))
-def test_text_is_the_same_however_it_is_sliced_and_within_its_cost(typed, size):
+def test_text_is_the_same_however_it_is_sliced(typed, size):
     def drafts():
         table = text.table_draft("a", [[typed], [typed * 30]], [typed])
         return [text.draft("a", typed, True), text.draft("a", typed, False), table]
 
     whole = [*map(encoded, drafts())]
-    assert len(whole[-1]) < drafts()[-1].encoded_size + 100
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "_SLICE_CHARACTERS", size)
         patch.setattr(pacing, "_PART_BYTES", 16)
-        patch.setattr(cells, "MEASURED_CHARACTERS", 0)
         assert [*map(encoded, drafts())] == whole
-        for draft, data in zip(drafts(), whole, strict=True):
-            assert len(data) < draft.encoded_size + 100
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", ">f8", "g", "i1", "u8", "?", "c16", "m8[s]", "U4"])
@@ -158,14 +154,10 @@ def test_a_jpeg_in_draft_mode_keeps_its_smaller_size(written):
 
 
 @pytest.mark.parametrize("format", ["PNG", "JPEG", "GIF", "TIFF"])
-def test_a_cut_file_is_refused_at_the_call(refused, format):
-    refused("image", Image.open(io.BytesIO(file_of(PHOTO, format)[:3000])), "truncated")
-
-
-def test_a_cut_file_is_refused_even_if_it_holds_the_bytes_of_an_ending(refused):
-    file = io.BytesIO()
-    Image.fromarray(PHOTO).save(file, "JPEG", comment=b"\xff\xd9")  # as a thumbnail ends
-    refused("image", Image.open(io.BytesIO(file.getvalue()[:1000])), "truncated")
+def test_a_cut_file_is_reported_and_dropped(log, format):
+    with pytest.warns(AsynclogWarning, match="'a'.*dropped.*truncated"):
+        log.writer.write_image("a", 0, Image.open(io.BytesIO(file_of(PHOTO, format)[:3000])))
+    assert (log.values(), log.writer.stats().dropped) == ({}, 1)
 
 
 def test_a_decoded_image_needs_its_file_no_more(written):
@@ -220,7 +212,7 @@ def test_many_hparams_are_one_session(log):
 
 def test_a_tensor_is_written_from_its_snapshot():
     draft = tensor.draft("a", PHOTO).snapshot()
-    content = max(draft.encode(None, *draft.inputs), key=len)
+    content = max(draft.make_body(None, *draft.inputs), key=len)
     assert np.shares_memory(np.asarray(content), draft.inputs[1])
 
 
@@ -252,7 +244,7 @@ def test_a_draft_copies_no_array(make_draft, dtype):
     make_draft(zeros[:, :9, :9].copy())  # for its imports
     tracemalloc.start()
     try:
-        assert make_draft(zeros).cost() >= zeros[0].nbytes
+        assert len(make_draft(zeros)) >= zeros[0].nbytes
         assert tracemalloc.get_traced_memory()[1] < 2**16
     finally:
         tracemalloc.stop()

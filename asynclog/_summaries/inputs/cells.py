@@ -21,13 +21,8 @@ from asynclog._summaries.inputs.arrays import Array, as_array, is_torch_tensor
 from asynclog._summaries.pacing import paced
 
 MAX_CELLS = 10_000_000
-# Longer text is not scanned on the caller. It counts as the most that it can encode to.
-MEASURED_CHARACTERS = 2**20
-MAX_CHARACTER_BYTES = 6  # as `&nbsp;`, or as a lone surrogate that is spelled out
 
 _BLOCK = 256  # cells that become text between two checks of the length
-_NUMBER_CHARACTERS = 24  # any float64 fits
-_OTHER_CHARACTERS = 80  # complex numbers, long doubles, dates and durations
 _CELL_OVERHEAD = 64  # a cell's places in our lists, and for a number its object
 _LIST_OVERHEAD = 256
 _NUMPY_NUMBERS = {np.dtype(code).type for code in np.typecodes["AllInteger"] + "?efd"}
@@ -38,31 +33,21 @@ _POLARS_NUMBERS = re.compile(r"Boolean|(U?Int|Float)(8|16|32|64)")
 
 
 class Grid:
-    """Owns a snapshot of the cells, so a draft need not copy it, and the tally of their sizes."""
+    """A copy of a table's cells, which a draft can keep. `sys.getsizeof` gives its whole size."""
 
     def __init__(self, header: list[str] | None) -> None:
         self.header = header
         # Each is a list of `_KEPT_TYPES` or an array. Together they may be one 2-D array.
         self.columns: Any = []
-        self._strings = [header or []]  # the cells that are text already, in groups
-        self._characters = 0  # in those, but for the header
-        self._number_characters = 0  # the most that the other cells can give
+        self._characters = 0  # in the cells that are text already
         self._held_bytes = sum(sys.getsizeof(name) + _CELL_OVERHEAD for name in header or [])
 
     def __sizeof__(self) -> int:
-        return self._held_bytes + _LIST_OVERHEAD * (2 + len(self._strings))
+        return self._held_bytes + 3 * _LIST_OVERHEAD
 
     @property
     def row_count(self) -> int:
         return len(self.columns[0]) if len(self.columns) else 0
-
-    def max_size(self, measure: Callable[[str], int]) -> int:
-        """The most bytes for the text of all cells, if `measure` gives that for one string."""
-        if self._characters > MEASURED_CHARACTERS:
-            characters = self._characters + sum(map(len, self.header or []))
-            return self._number_characters + MAX_CHARACTER_BYTES * characters
-        # Put each string at the start of a line, as in its cell: a leading space is escaped there.
-        return self._number_characters + measure("\n".join(itertools.chain([""], *self._strings)))
 
     def rows(self) -> Iterator[Iterator[str]]:
         """The text of each row's cells. For the writer's thread."""
@@ -72,8 +57,6 @@ class Grid:
 
     def add_array(self, array: Any) -> Any:
         """Count an array in, and give its copy."""
-        width = _NUMBER_CHARACTERS if are_short_numbers(array) else _OTHER_CHARACTERS
-        self._number_characters += width * array.size
         self._held_bytes += array.nbytes + 4 * _LIST_OVERHEAD
         return array.copy("K") if isinstance(array, np.ndarray) else array.copy()
 
@@ -94,9 +77,8 @@ class Grid:
                 cells[start : start + _BLOCK] = block
                 self._characters += sum(map(len, block))
                 check_length(self._characters)
-        self._strings.append(strings)
-        self._number_characters += _NUMBER_CHARACTERS * (len(cells) - len(strings))
-        self._held_bytes += _CELL_OVERHEAD * len(cells) + sum(map(str.__sizeof__, strings))
+        self._held_bytes += _LIST_OVERHEAD + _CELL_OVERHEAD * len(cells)
+        self._held_bytes += sum(map(str.__sizeof__, strings))
         return cells
 
 
@@ -207,13 +189,6 @@ def as_text(tag: str, cell: Any) -> str:
         return "" if cell is None else str(cell)
     except Exception as error:
         raise invalid(tag, f"the cell {show(cell)}: {explain(error)}") from error
-
-
-def max_utf8_size(text: str) -> int:
-    """Exact, unless measuring would take long."""
-    if text.isascii():
-        return len(text)
-    return MAX_CHARACTER_BYTES * len(text) if len(text) > MEASURED_CHARACTERS else len(utf8(text))
 
 
 def utf8(text: str) -> bytes:

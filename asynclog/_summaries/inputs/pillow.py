@@ -18,11 +18,8 @@ _PLAIN_MODES = ("L", "LA", "RGB", "RGBA")
 _PIXEL_BYTES = 4  # the most that Pillow spends on one
 _SMALL_PIXELS = 64 * 64  # decoding so few is as quick as opening their file again
 _STRIP_PIXELS = 2**18
-# How a whole file ends, for the formats that Pillow decodes with no import and without holding the
-# interpreter lock. A file that may be cut is decoded on the caller, so that the call raises.
-_ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9", "GIF": b"\0;"}
-# A TIFF file has no ending. These tags give the offsets and sizes of its strips, or of its tiles.
-_TIFF_PIECES = ((273, 279), (324, 325))
+# The formats that Pillow decodes with no import, and without holding the interpreter lock.
+_DECODED_LATER = ("PNG", "JPEG", "GIF", "TIFF")
 
 
 def snapshot(tag: str, image: Any, has_range: bool) -> Array | DeferredArray:
@@ -67,7 +64,7 @@ def _reopened(image: Any) -> tuple[Any, int] | None:
     """An image that is not decoded yet, on a copy of its file, and the size of that."""
     file = getattr(image, "fp", None)
     # Decoding empties `tile`. The image may keep its file after that, even a closed one.
-    if file is None or image.format not in (*_ENDINGS, "TIFF") or not image.tile or image.tell():
+    if file is None or image.format not in _DECODED_LATER or not image.tile or image.tell():
         return None
     position = file.tell()
     try:
@@ -78,24 +75,11 @@ def _reopened(image: Any) -> tuple[Any, int] | None:
         data = file.read()
     finally:
         file.seek(position)
-    if not _is_whole(image, data):
-        return None
     own = type(image)(io.BytesIO(data))
     if (own.size, own.mode, own.tile) != (image.size, image.mode, image.tile):
         return None  # as after `draft`, which makes a JPEG decode at a smaller size
     own.info = dict(image.info)
     return own, len(data) + sum(map(sys.getsizeof, own.info.values()))
-
-
-def _is_whole(image: Any, data: bytes) -> bool:
-    if image.format != "TIFF":
-        return data.endswith(_ENDINGS[image.format])
-    ends = [
-        offset + size
-        for tags in _TIFF_PIECES
-        for offset, size in zip(*(image.tag_v2.get(tag, ()) for tag in tags), strict=False)
-    ]
-    return bool(ends) and max(ends) <= len(data)
 
 
 def _to_array(image: Any, mode: str, has_range: bool) -> Array:
