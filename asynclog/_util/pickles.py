@@ -13,8 +13,12 @@ import typing
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-# What pickles of release 1.0 name, and where that is now.
+# What the pickles of releases 1.0 and 1.1 name, and where that is now.
 _MOVED = {
+    "_compat.file_writer:FileWriter": "_events.file_writer:FileWriter",
+    "_compat.summary_writer:SummaryWriter": "summary_writer:SummaryWriter",
+    "_compat.summary_writer:_Config": "summary_writer:_Config",
+    "_writer.family:WriterFamily": "_core.family:WriterFamily",
     "_events.reading.scalars:ScalarLog": "_reading.scalars:ScalarLog",
     "_events.reading.scalars:ScalarSeries": "_reading.scalars:ScalarSeries",
     "_events.reading.values:LoggedAudio": "_reading.values:LoggedAudio",

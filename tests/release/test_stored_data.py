@@ -1,4 +1,4 @@
-"""What release 1.0 wrote keeps opening, whole. Neither these files nor these values may change."""
+"""What each release wrote keeps opening, whole. Neither these files nor these values may change."""
 
 import re
 import shutil
@@ -7,21 +7,26 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from asynclog import EventWriter, idx, read_scalars, read_values, recordio, tfrecord
+from asynclog import EventWriter, idx, merge_runs, read_scalars, read_values, recordio, tfrecord
 from asynclog.proto import GraphDef
 
-FOLDER = Path(__file__).with_name("written_by_1.0")
+FOLDERS = [Path(__file__).with_name(f"written_by_{version}") for version in ("1.0", "1.1")]
 PICTURE = np.arange(90).reshape(5, 6, 3)
 START = 1_798_000_000.5
 
 
+@pytest.fixture(scope="module", params=FOLDERS, ids=lambda folder: folder.name)
+def folder(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def log():
-    return {value.tag: value.value for value in read_values(FOLDER)}
+def log(folder):
+    return {value.tag: value.value for value in read_values(folder / "run")}
 
 
-def test_the_curves_after_the_resume():
-    curves = read_scalars(FOLDER)["run"]
+def test_the_curves_after_the_resume(folder):
+    curves = read_scalars(folder)["run"]
     assert {tag: curve.values.tolist() for tag, curve in curves.items()} == {
         "loss": [1, 0.5, 0.25],
         "reward/mean": [1.5],
@@ -30,6 +35,15 @@ def test_the_curves_after_the_resume():
     }
     assert curves["loss"].steps.tolist() == [0, 1, 2]
     assert curves["loss"].wall_times.tolist() == [START, START + 1, START + 9]
+
+
+def test_steps_that_were_inserted():
+    assert read_scalars(FOLDERS[1] / "inserted")["."]["late"].steps.tolist() == [10, 20, 30, 40, 50]
+
+
+def test_the_logs_of_aggregators_still_merge(tmp_path):
+    merge_runs(FOLDERS[1] / "workers", tmp_path / "total")
+    assert read_scalars(tmp_path / "total")["."]["requests/count"].values.sum() == 300
 
 
 def test_media(log):
@@ -60,8 +74,8 @@ def test_text_and_settings(log):
     assert GraphDef.FromString(log["__run_graph__"]).node[0].name == "input"
 
 
-def test_a_later_release_keeps_the_embedding_listed(tmp_path):
-    run = shutil.copytree(FOLDER / "run", tmp_path / "run")
+def test_a_later_release_keeps_the_embedding_listed(folder, tmp_path):
+    run = shutil.copytree(folder / "run", tmp_path / "run")
     with EventWriter(run) as writer:
         writer.write_embedding("words", 3, [[5, 6]])
     paths = re.findall(r'tensor_path: "(.*?)"', (run / "projector_config.pbtxt").read_text())
@@ -70,15 +84,15 @@ def test_a_later_release_keeps_the_embedding_listed(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["data.tfrecord", "data.tfrecord.gz"])
-def test_tfrecord(name):
-    example, empty = tfrecord.RecordReader(FOLDER / name)
+def test_tfrecord(folder, name):
+    example, empty = tfrecord.RecordReader(folder / name)
     assert (tfrecord.decode_example(example)["label"].tolist(), empty) == ([3, -4], b"")
 
 
-def test_recordio():
-    with recordio.MXIndexedRecordIO(FOLDER / "data.idx", FOLDER / "data.rec", "r") as records:
+def test_recordio(folder):
+    with recordio.MXIndexedRecordIO(folder / "data.idx", folder / "data.rec", "r") as records:
         assert recordio.unpack(records.read_idx(7)) == ((0, 2, 7, 0), b"\x0a\x23\xd7\xcebody")
 
 
-def test_idx():
-    assert idx.read_idx(FOLDER / "data-idx2-short").tolist() == [[1, -300]]
+def test_idx(folder):
+    assert idx.read_idx(folder / "data-idx2-short").tolist() == [[1, -300]]

@@ -1,22 +1,23 @@
-"""What release 1.0 pickled keeps loading. Neither these files nor these values may change."""
+"""What each release pickled keeps loading. Neither these files nor these values may change."""
 
 import asyncio
 import pickle
+import pickletools
 import shutil
 
 import pytest
 
 import asynclog
-from asynclog import recordio, tfrecord
-from tests.release.test_stored_data import FOLDER, PICTURE
+from asynclog import recordio
+from tests.release.test_stored_data import FOLDERS, PICTURE
 from tests.support.logs import steps_of
 
 
-@pytest.fixture
-def load(tmp_path, monkeypatch):
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def load(request, tmp_path, monkeypatch):
     # The pickles name their files through /proc/self/cwd, so that they load from any folder.
-    monkeypatch.chdir(shutil.copytree(FOLDER, tmp_path / "stored"))
-    return lambda name: pickle.loads((FOLDER / "pickles" / f"{name}.pickle").read_bytes())
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
+    return lambda name: pickle.loads((request.param / "pickles" / f"{name}.pickle").read_bytes())
 
 
 def test_a_config(load):
@@ -69,8 +70,21 @@ def test_writers(load, tmp_path):
     assert [*map(steps_of, children)] == [[1], [2], [3], [3], [4]]
 
 
-@pytest.mark.parametrize("module", [asynclog, recordio, tfrecord])
-def test_public_classes_are_pickled_under_a_public_module(module):
-    classes = [getattr(module, name) for name in module.__all__]
-    homes = {member.__module__ for member in classes if isinstance(member, type)}
-    assert homes - {"asynclog.errors"} == {module.__name__}
+@pytest.mark.parametrize("load", FOLDERS[1:], indirect=True)
+def test_rows_and_metrics(load):
+    (row,) = load("rows")
+    assert (type(row), row.hparams["optimizer/lr"], row.last_step) == (asynclog.RunRow, 0.5, 2)
+    metrics = load("metrics")
+    metrics.observe("loss", 7)
+    expected = {"loss/count": 4, "loss/mean": 4, "loss/max": 7, "tokens/count": 5, "lr": 0.25}
+    assert metrics.summary().items() >= (expected | {"many/mean": 4999.5}).items()
+    assert metrics.summary()["many/p50"] == pytest.approx(5000, rel=0.01)
+
+
+@pytest.mark.parametrize("load", FOLDERS[1:], indirect=True)
+@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDERS[1].glob("*/*.pickle")))
+def test_a_new_pickle_names_nothing_private(load, name):
+    texts = [text for _, text, _ in pickletools.genops(pickle.dumps(load(name)))]
+    modules = {text for text in texts if isinstance(text, str) and text.startswith("asynclog")}
+    assert modules
+    assert {module for module in modules if "._" in module} == set()
