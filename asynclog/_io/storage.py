@@ -15,9 +15,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol, TypeVar
 
-from asynclog._io.backend_errors import errno_of
+from asynclog._io.backends import SESSION_SCHEMES, errno_of, session_for
 from asynclog._io.durability import fsync_path
-from asynclog._io.sessions import SESSION_SCHEMES, session_for
+from asynclog._io.keys import url_without_keys
 from asynclog._io.urls import (
     Location,
     StorageOptions,
@@ -31,6 +31,7 @@ from asynclog.errors import AsynclogError, InvalidValueError
 
 ROOT_RUN = "."
 EVENT_FILE_MARK = "tfevents"
+_SAME_SCHEMES = {"s3a": "s3", "gcs": "gs", "ssh": "sftp", "local": "file"}
 
 Result = TypeVar("Result")
 
@@ -87,6 +88,15 @@ def open_storage(location: Location, storage_options: StorageOptions | None = No
     if is_url(location):
         return RemoteStorage(as_url(location), storage_options)
     return LocalStorage(os.path.expanduser(location))
+
+
+def canonical_url(url: str) -> str:
+    """One spelling for each place, with no keys in it."""
+    scheme, _, path = url_without_keys(url).partition("://")
+    scheme = _SAME_SCHEMES.get(scheme, scheme)
+    if scheme == "file":
+        path = Path(path).expanduser().absolute().as_posix()
+    return f"{scheme}://{path.rstrip('/')}"
 
 
 def event_files(storage: Storage) -> list[StoredFile]:
@@ -194,7 +204,7 @@ class _RangeStream:
 
 
 class RemoteStorage:
-    """A location behind an fsspec URL. Owns its filesystem, or a share in a `Session`."""
+    """A location behind an fsspec URL. Its errors are `OSError`s that hold no keys."""
 
     def __init__(self, url: str, storage_options: StorageOptions | None) -> None:
         self.name = redact(url)
@@ -272,13 +282,14 @@ class RemoteStorage:
     def parent(self) -> RemoteStorage:
         parent = copy.copy(self)
         parent.name = self.name.rstrip("/").rpartition("/")[0]
+        parent._url = canonical_url(self._url).rpartition("/")[0]
         parent._root = posixpath.dirname(self._root.rstrip("/"))
         return parent
 
     def canonical_name(self) -> str:
         if self._is_local:
             return LocalStorage(self._root).canonical_name()
-        return self.name.rstrip("/") + "/"
+        return canonical_url(self._url) + "/"
 
     @contextlib.contextmanager
     def open(self, file: StoredFile) -> Iterator[Stream]:

@@ -20,8 +20,8 @@ _SCHEME = r"[A-Za-z][A-Za-z0-9+._-]+"
 _URL_START = re.compile(rf"(?:{_SCHEME}::)*(?P<scheme>{_SCHEME}):(?P<slashes>/+|$)")
 
 # A password may hold `/` and `@`: AWS keys do, and nobody escapes them.
-_USER_INFO = re.compile(rf"({_SCHEME}:/+)((?:[^\s/:]*:\S*|[^\s/]+))@")
-_QUERY = re.compile(rf"({_SCHEME}:/[^\s?]*)\?([^\s'\"]*=[^\s'\"]*)")
+USER_INFO = re.compile(rf"({_SCHEME}:/+)((?:[^\s/:]*:\S*|[^\s/]+))@")
+QUERY = re.compile(rf"({_SCHEME}:/[^\s?]*)\?([^\s'\"]*=[^\s'\"]*)")
 _SECRET_OPTION = re.compile("key|secret|token|pass|credential|auth|sig|connection", re.IGNORECASE)
 _SHORTEST_SECRET = 4  # hiding a shorter one wherever it occurs would shred the message
 # An error may quote one part of a header or a connection string, or escape a line break.
@@ -69,8 +69,8 @@ def redact(text: str, url: Location = "", storage_options: StorageOptions | None
     Other people's errors quote credentials outside a URL too. Give `url` and `storage_options`,
     and theirs are hidden wherever they occur.
     """
-    text = _USER_INFO.sub(rf"\1{_HIDDEN}@", text)
-    text = _QUERY.sub(rf"\1?{_HIDDEN}", text)
+    text = USER_INFO.sub(rf"\1{_HIDDEN}@", text)
+    text = QUERY.sub(rf"\1?{_HIDDEN}", text)
     secrets = {*_secrets_in_url(as_url(url)), *_secrets_in_options(storage_options or {})}
     secrets.update(os.environ.get(name, "") for name in _SECRET_VARIABLES)
     secrets.update(_SECRET_PART.findall(" ".join(secrets)), [secret.strip() for secret in secrets])
@@ -106,10 +106,10 @@ def _text(location: Location) -> str:
 
 
 def _secrets_in_url(url: str) -> Iterator[str]:
-    for _, user_info in _USER_INFO.findall(url):
+    for _, user_info in USER_INFO.findall(url):
         for secret in (user_info, *user_info.split(":", 1)):
             yield from (secret, unquote(secret))
-    for _, query in _QUERY.findall(url):
+    for _, query in QUERY.findall(url):
         yield from (query, unquote(query))
         yield from _secrets_in_options(dict(parse_qsl(query)))
 
