@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from asynclog._core.config import WriterConfig, WriterSettings
+from asynclog._io.keys import guarded
 from asynclog.errors import InvalidValueError
 from asynclog.meta import as_step
 
@@ -33,7 +34,7 @@ class EventWriterConfig(WriterConfig):
         upload_interval: For a URL, the longest that an event waits for its upload, in seconds.
         max_spool_bytes: For a URL, the bound on what waits on the local disk.
         spool_dir: For a URL, where that waits; by default `~/.cache/asynclog/spool`.
-        storage_options: For a URL, passed to fsspec.
+        storage_options: For a URL, passed to fsspec. Only `multiprocessing` pickles its keys.
         inline: With `auto_flush`, the caller writes small events itself. That is quicker, but a
             slow disk can stall the caller.
         out_of_order: A step below a tag's last erases the later points in TensorBoard. "warn"
@@ -77,6 +78,11 @@ class EventWriterConfig(WriterConfig):
             raise InvalidValueError(f"spool_dir is {self.spool_dir!r}; use a path")
         if not isinstance(self.storage_options, Mapping | None):
             raise InvalidValueError("storage_options is not a mapping")
+        object.__setattr__(self, "storage_options", guarded(self.storage_options))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # An old checkpoint may hold keys, which must not get into the next one.
+        vars(self).update(state, storage_options=guarded(state.get("storage_options")))
 
 
 class EventWriterSettings(WriterSettings, total=False):

@@ -17,6 +17,7 @@ from asynclog._events.file_writer import FileWriter
 from asynclog._events.naming import Naming
 from asynclog._io import urls
 from asynclog._io.closing import ClosedOnExit
+from asynclog._io.keys import guarded
 from asynclog._io.urls import Location
 from asynclog._summaries import (
     audio,
@@ -99,7 +100,8 @@ class SummaryWriter(ClosedOnExit):
         logdir: Location | None = None,
         write_to_disk: bool = True,
     ) -> None:
-        self.log_dir = self.logdir = logdir or log_dir or arguments.default_log_dir(comment)
+        log_dir = logdir or log_dir or arguments.default_log_dir(comment)
+        self.log_dir = self.logdir = guarded(log_dir)
         self.purge_step = purge_step
         self.max_queue = max_queue  # has no effect: the queue is bounded in bytes
         self.flush_secs = flush_secs
@@ -692,7 +694,7 @@ def _sub_run(writer: SummaryWriter, path: str, *, is_shared: bool = False) -> Fi
     else:
         location = root if path.strip("/") == "." else urls.join(root, path)
     return writer.all_writers.get(location) or writer.all_writers.setdefault(
-        location, writer.file_writer.another_run(location, is_shared=is_shared)
+        guarded(location), writer.file_writer.another_run(location, is_shared=is_shared)
     )
 
 

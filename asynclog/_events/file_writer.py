@@ -17,6 +17,7 @@ from asynclog._core.family import WriterFamily
 from asynclog._events.add_arguments import number
 from asynclog._events.log import EventLog
 from asynclog._events.naming import Naming
+from asynclog._io.keys import guarded
 from asynclog._io.storage import event_files, open_storage
 from asynclog._io.urls import is_url
 from asynclog._reading import read_values
@@ -61,7 +62,7 @@ class FileWriter:
         family: WriterFamily | None = None,
         is_in_child: bool = False,
     ) -> None:
-        self._log_dir = log_dir
+        self._log_dir = guarded(log_dir)
         self._naming = naming
         self._config = dataclasses.replace(config, purge_step=None)  # only the first file purges
         self._notices = PendingWarnings()

@@ -26,6 +26,7 @@ from asynclog._events.naming import Naming, child_run, claim_run
 from asynclog._events.run_settings import RunSettings, warn_if_hparams_changed
 from asynclog._events.tags import TagTable
 from asynclog._io import urls
+from asynclog._io.keys import guarded
 from asynclog._io.urls import Location
 from asynclog._summaries import hparams
 from asynclog._summaries.draft import Draft, reading_input, show
@@ -64,7 +65,7 @@ class EventLog(Handle):
         self.enabled = config.enabled
         self.family = family
         self.is_in_child = is_in_child
-        self._run = run
+        self._run = run and (guarded(run[0]), run[1])
         self._token = os.urandom(16).hex()
         self._has_folder = sink is None or sink.folder is not None
         super().__init__(self._make_sink(sink), config, family.worker)

@@ -9,9 +9,10 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any, TypeVar, cast
 
-from asynclog._io.urls import QUERY, USER_INFO, StorageOptions
+from asynclog._io.urls import QUERY, USER_INFO, StorageOptions, as_url, is_url
 
 Value = TypeVar("Value")
 
@@ -53,11 +54,11 @@ def options_without_keys(options: StorageOptions) -> dict[str, Any]:
 
 def guarded(value: Value) -> Value:
     """An equal URL or mapping of options, which leaves its keys out when it is pickled."""
-    kind: type[_Url | _Options]
+    result: _Url | _Options
     if isinstance(value, Mapping):
-        kind = _Options
-    elif isinstance(value, str) and url_without_keys(value) != value:
-        kind = _Url
+        result = _Options(value)
+    elif isinstance(value, str | PurePath) and _has_keys(as_url(value)):
+        result = _Url(as_url(value))
     else:
         return value
     # Imported here, since it is slow to import and most programs have no keys.
@@ -65,7 +66,11 @@ def guarded(value: Value) -> Value:
 
     ForkingPickler.register(_Url, lambda url: (guarded, (str(url),)))
     ForkingPickler.register(_Options, lambda options: (guarded, (dict(options),)))
-    return cast(Value, kind(value))
+    return cast(Value, result)
+
+
+def _has_keys(location: str) -> bool:
+    return is_url(location) and url_without_keys(location) != location
 
 
 class _Url(str):
