@@ -5,6 +5,7 @@ import sys
 
 from torch.distributed import TCPStore, run
 
+socket.getfqdn = lambda name="": "localhost"  # torchrun would ask a name server
 listener = socket.create_server(("127.0.0.1", 0))
 port = listener.getsockname()[1]
 # A multi-tenant store is shared with the one that torchrun asks for on the same port.
