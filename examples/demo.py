@@ -6,6 +6,7 @@ import argparse
 import asyncio
 import contextlib
 import json
+import os
 import re
 import signal
 import subprocess
@@ -24,22 +25,17 @@ STEPS = 1500
 
 @contextlib.contextmanager
 def tensorboard(port: str) -> Iterator[str]:
-    """Gives the address. TensorBoard's `default` port is 6006, or the next that is free."""
-    command = [sys.executable, "-m", "tensorboard.main", f"--logdir={LOGDIR}", "--host=127.0.0.1"]
+    """Run `asynclog view`, and give its address. Port `default` is 6006, or the next free one."""
+    os.makedirs(LOGDIR, exist_ok=True)
+    command = [sys.executable, "-m", "asynclog", "view", LOGDIR]
     command += [f"--port={port}", "--reload_interval=1"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            assert server.stderr is not None
-            said = []
-            for line in server.stderr:
-                if address := re.search(r"at (http://127\.0\.0\.1:\d+/)", line):
-                    break
-                said.append(line)
-            else:
-                sys.exit("TensorBoard did not start:\n" + "".join(said))
-            # A full pipe would stop the server.
-            threading.Thread(target=server.stderr.read, daemon=True).start()
-            yield address[1]
+            assert server.stdout is not None
+            address = re.search(r"http://\S+", server.stdout.readline())
+            if address is None:
+                sys.exit("TensorBoard did not start")
+            yield address[0]
         finally:
             server.terminate()
 

@@ -24,6 +24,7 @@ from asynclog._version import __version__
 from asynclog.errors import AsynclogError, AsynclogWarning, CorruptDataError, InvalidValueError
 
 COMMANDS = {
+    "view": "start TensorBoard with the settings that show everything",
     "info": "show what a log or a dataset holds",
     "runs": "compare the trials of a sweep by their hparams and metrics",
     "reduce": "write the mean, std, min and max over trials, as runs",
