@@ -66,7 +66,7 @@ class StoreFileSystem(LocalFileSystem):
         store.in_flight = Path(path).name
         if store.held_back in store.in_flight:
             store.gate.wait()
-        unfinished = store.folder.with_name("unfinished")
+        unfinished = store.folder.with_name(f"unfinished-{threading.get_ident()}")
         unfinished.write_bytes(content)
         unfinished.replace(path)
         store.uploads.append((Path(path).relative_to(store.folder).as_posix(), len(content)))
