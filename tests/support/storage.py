@@ -1,9 +1,17 @@
 """Storage that stalls or fails."""
 
+import contextlib
+import ctypes
 import errno
 import os
-import stat
+import shutil
+import subprocess
+import sys
 import threading
+import zlib
+from pathlib import Path
+
+import pytest
 
 from asynclog._formats.tfrecord import TFRECORD
 from asynclog.proto import Event
@@ -44,37 +52,71 @@ class StalledDisk:
         return [event for event in parse(self._data) if event.HasField("summary")]
 
 
-def is_file_of_a_writer(descriptor):
-    """The test runner writes too, but from the main thread or to pipes."""
-    is_ours = threading.current_thread().name.startswith("asynclog-")
-    return is_ours and stat.S_ISREG(os.fstat(descriptor).st_mode)
+class _Controls(ctypes.Structure):
+    """`disk` in faulty_disk.c."""
+
+    _fields_ = tuple(
+        (name, ctypes.c_int64) for name in ("is_on", "is_stalled", "budget", "piece", "errno")
+    )
 
 
 class FaultyDisk:
-    """Real files behind a `write` that takes `budget` more bytes, at most `piece` at a time."""
+    """Real files behind a `write` that takes `budget` more bytes, at most `piece` at a time.
+
+    It is the C library's `write` that is replaced, so the compiled appender meets the faults too.
+    They apply to named regular files that are opened to append, or written off the main thread.
+    """
 
     def __init__(self, monkeypatch):
+        self._shim = ctypes.CDLL(None) if sys.platform == "linux" else None
+        if not hasattr(self._shim, "faulty_disk"):
+            pytest.skip("faults need Linux and a C compiler")
+        self._controls = _Controls.in_dll(self._shim, "faulty_disk")
         self.repair()
-        write = os.write
+        monkeypatch.setattr(self._controls, "is_on", True)
 
-        def faulty_write(descriptor, data):
-            if not is_file_of_a_writer(descriptor):
-                return write(descriptor, data)
-            with self._lock:
-                if self.budget <= 0:
-                    raise OSError(self.errno, os.strerror(self.errno))
-                count = write(descriptor, data[: min(self.budget, self.piece)])
-                self.budget -= count
-                return count
-
-        monkeypatch.setattr(os, "write", faulty_write)
-
-    _lock = threading.Lock()
+    @property
+    def budget(self):
+        return self._controls.budget
 
     def fail(self, after=0, number=errno.ENOSPC):
-        with self._lock:
-            self.budget, self.errno = after, number
+        with self._between_writes():
+            self._controls.budget, self._controls.errno = after, number
+
+    def stall(self):
+        """Writes block until `repair`."""
+        self._controls.is_stalled = True
+
+    def is_blocking_a_write(self):
+        return ctypes.c_int.in_dll(self._shim, "faulty_disk_blocked").value > 0
 
     def repair(self, piece=2**62):
-        with self._lock:
-            self.budget, self.piece = 2**62, piece
+        with self._between_writes():
+            self._controls.budget, self._controls.piece = 2**62, piece
+        self._controls.is_stalled = False
+
+    @contextlib.contextmanager
+    def _between_writes(self):
+        self._shim.faulty_disk_lock()
+        try:
+            yield
+        finally:
+            self._shim.faulty_disk_unlock()
+
+
+def restart_with_faulty_disk(config):
+    """Run pytest again, with faulty_disk.c compiled and preloaded."""
+    source = Path(__file__).with_name("faulty_disk.c")
+    library = config.rootpath / "build" / f"faulty_disk-{zlib.crc32(source.read_bytes()):x}.so"
+    preloaded = os.environ.get("LD_PRELOAD", "")
+    if sys.platform != "linux" or "faulty_disk" in preloaded or not shutil.which("cc"):
+        return
+    if not library.exists():
+        library.parent.mkdir(exist_ok=True)
+        draft = library.with_suffix(f".{os.getpid()}")
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", draft, source, "-pthread"], check=True)
+        draft.replace(library)
+    if capture := config.pluginmanager.getplugin("capturemanager"):
+        capture.stop_global_capturing()
+    os.environ["LD_PRELOAD"] = f"{preloaded} {library}".strip()
+    os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
