@@ -7,9 +7,15 @@ from pathlib import Path
 import pytest
 
 from tests.support.guard import sitecustomize as guard
+from tests.support.storage import restart_with_faulty_disk
 
 # A shell starts a background job with Ctrl-C ignored, and the tests' programs would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    restart_with_faulty_disk(config)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -20,6 +20,7 @@ from typing import Any, NoReturn
 
 from asynclog._commands import options as shared
 from asynclog._commands.terminal import print_message
+from asynclog._core.appender import IS_COMPILED
 from asynclog._version import __version__
 from asynclog.errors import AsynclogError, AsynclogWarning, CorruptDataError, InvalidValueError
 
@@ -99,7 +100,9 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
         prog="asynclog",
         description="Inspect, compare, shrink and repair TensorBoard logs and record datasets.",
     )
-    parser.add_argument("--version", action="version", version=f"asynclog {__version__}")
+    appender = "compiled" if IS_COMPILED else "Python"
+    version = f"asynclog {__version__} ({appender} appender)"
+    parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=f"{name}: {summary}.")
