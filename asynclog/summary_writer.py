@@ -16,8 +16,8 @@ from asynclog._events import add_arguments as arguments
 from asynclog._events.file_writer import FileWriter
 from asynclog._events.naming import Naming
 from asynclog._io import urls
-from asynclog._io.closing import ClosedOnExit
 from asynclog._io.keys import guarded
+from asynclog._io.streams import ClosedOnExit
 from asynclog._io.urls import Location
 from asynclog._summaries import (
     audio,

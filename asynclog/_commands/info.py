@@ -26,8 +26,7 @@ from asynclog._commands.terminal import (
     progress,
     sparkline,
 )
-from asynclog._formats.codec import Codec
-from asynclog._formats.decoder import RecordDecoder
+from asynclog._formats.codec import Codec, RecordDecoder
 from asynclog._formats.recordio import RECORDIO
 from asynclog._formats.tfrecord import TFRECORD
 from asynclog._io.storage import Storage, StoredFile, open_storage

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 from asynclog._events.naming import Naming
 from asynclog._formats.tfrecord import TFRECORD
-from asynclog._io.atomic import replacing
+from asynclog._io.durability import replacing
 from asynclog._io.storage import RemoteStorage, Storage, StoredFile
 from asynclog.errors import InvalidValueError
 from asynclog.proto import Event

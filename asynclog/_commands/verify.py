@@ -15,7 +15,7 @@ from typing import BinaryIO
 import numpy as np
 
 from asynclog._commands.detection import Format
-from asynclog._formats.decoder import add_format_hint
+from asynclog._formats.codec import add_format_hint
 from asynclog._formats.recordio import MAGIC, RECORDIO
 from asynclog._formats.signatures import HEAD_BYTES
 from asynclog._formats.tfrecord import FOOTER_BYTES, HEADER_BYTES, TFRECORD

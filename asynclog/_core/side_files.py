@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 from asynclog._core.records import SLICE_BYTES
-from asynclog._io.atomic import replacing
+from asynclog._io.durability import replacing
 
 # The pauses before each try. On Windows, a file that another program is reading cannot be replaced.
 _PAUSES = (0.0, 0.05, 0.25)

@@ -5,11 +5,20 @@ from __future__ import annotations
 import contextlib
 import zlib
 from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
 
-from asynclog._formats import deflate
 from asynclog._formats.signatures import HEAD_BYTES, Compression, detect_compression
 from asynclog._formats.tfrecord import HEADER_BYTES
 from asynclog.errors import CorruptDataError, InvalidValueError, TruncatedDataError
+
+# ISA-L deflates many times faster than zlib, where it is installed.
+if TYPE_CHECKING:
+    fast_zlib = zlib
+else:
+    try:
+        from isal import isal_zlib as fast_zlib
+    except ImportError:
+        fast_zlib = zlib
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "zlib": zlib.MAX_WBITS}
 
@@ -26,7 +35,7 @@ class Compressor:
             raise InvalidValueError(
                 f"compression must be 'gzip', 'zlib' or None, got {compression!r}"
             )
-        self._state = deflate.zlib.compressobj(wbits=window_bits)
+        self._state = fast_zlib.compressobj(wbits=window_bits)
         self._holds_input = False
 
     def compress(self, data: bytes | memoryview) -> bytes:
@@ -45,8 +54,7 @@ class Compressor:
 class AutoDecompressor:
     """Takes a file in chunks of any size, and inflates it if its first bytes say it is compressed.
 
-    It owns the decompressor's state and the position in the file. A file of several joined
-    streams is read to the end of the last.
+    A file of several joined streams is read to the end of the last.
     """
 
     def __init__(self, path: str) -> None:
@@ -65,7 +73,8 @@ class AutoDecompressor:
             chunk, self._head = self._head, None
             self.compression = detect_compression(chunk[:HEAD_BYTES])
         if self.compression is None:
-            yield from filter(None, [chunk])
+            if chunk:
+                yield chunk
             return
         for start in range(0, len(chunk), _INPUT_BYTES):
             data = chunk[start : start + _INPUT_BYTES]
@@ -82,9 +91,11 @@ class AutoDecompressor:
             )
 
     def _inflate(self, data: bytes, compression: Compression) -> Iterator[bytes]:
-        # Zeros may pad the space after a stream.
-        while data := data if self._stream else data.lstrip(b"\0"):
+        while data:
             if self._stream is None:
+                data = data.lstrip(b"\0")  # zeros may pad the space after a stream
+                if not data:
+                    return
                 self._stream = _XzStream() if compression == "xz" else _DeflateStream(compression)
             try:
                 rest = yield from self._stream.inflate(data)
@@ -135,7 +146,7 @@ class _DeflateStream:
 
 
 class _XzStream:
-    """Owns the state of inflating one xz stream."""
+    """Inflates one xz stream."""
 
     def __init__(self) -> None:
         import lzma  # some builds of Python lack it

@@ -7,7 +7,7 @@ import struct
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog._formats.deflate import zlib
+from asynclog._formats.compression import fast_zlib
 from asynclog._formats.wire import Parts
 
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -25,7 +25,7 @@ def encode(pixels: NDArray[np.uint8]) -> Parts:
     filtered[:, 0] = _UP_FILTER
     filtered[0, 1:] = rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
-    return container(pixels.shape, 8, zlib.compress(filtered.data, _LEVEL))
+    return container(pixels.shape, 8, fast_zlib.compress(filtered.data, _LEVEL))
 
 
 def container(shape: tuple[int, ...], bit_depth: int, deflated: bytes) -> Parts:
@@ -36,5 +36,5 @@ def container(shape: tuple[int, ...], bit_depth: int, deflated: bytes) -> Parts:
 
 
 def _chunk(name: bytes, data: bytes) -> Parts:
-    checksum = zlib.crc32(data, zlib.crc32(name))
+    checksum = fast_zlib.crc32(data, fast_zlib.crc32(name))
     return [struct.pack(">I", len(data)) + name, data, struct.pack(">I", checksum)]

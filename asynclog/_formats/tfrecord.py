@@ -9,15 +9,42 @@ import struct
 from collections.abc import Sequence
 from functools import lru_cache
 
-from asynclog._formats.checksum import masked_crc, masked_crcs
+import numpy as np
+from crc32c import crc32c
+from numpy.typing import NDArray
+
 from asynclog.errors import CorruptDataError
 
 HEADER_BYTES = 12
 FOOTER_BYTES = 4
+FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES
 
 _BULK_RECORDS = 32  # for fewer records, a plain loop is faster than NumPy
 _LENGTH = struct.Struct("<Q")
 _CRC = struct.Struct("<I")
+MASK_DELTA = 0xA282EAD8
+# NumPy releases the GIL for an operation on more items than this, and winning it back from a busy
+# program is slow.
+_BLOCK = 500
+
+
+def masked_crc(*parts: bytes | bytearray | memoryview) -> int:
+    """The masked CRC-32C of the parts, joined."""
+    crc = 0
+    for part in parts:
+        crc = crc32c(part, crc)
+    return ((crc >> 15 | crc << 17) + MASK_DELTA) & 0xFFFFFFFF
+
+
+def mask(crcs: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    return (crcs >> np.uint32(15) | crcs << np.uint32(17)) + np.uint32(MASK_DELTA)
+
+
+def masked_crcs(items: Sequence[bytes]) -> NDArray[np.uint32]:
+    crcs = np.fromiter(map(crc32c, items), np.uint32, len(items))
+    for start in range(0, len(crcs), _BLOCK):
+        crcs[start : start + _BLOCK] = mask(crcs[start : start + _BLOCK])
+    return crcs
 
 
 @lru_cache(maxsize=4096)  # a log repeats few lengths

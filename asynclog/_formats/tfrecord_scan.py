@@ -1,4 +1,8 @@
-"""Finds and verifies TFRecord frames in bulk, and finds the next good one after damage.
+"""Finds and verifies the records of a TFRecord file, and the next good one after damage.
+
+A log is mostly records of some fifty bytes, where a loop and a checksum call for each would take
+most of a reader's time. So each chunk is first taken in bulk, with NumPy and one checksum. Only
+what is left, which is an unfinished record or a chunk with damage, is taken record by record.
 
 Time is linear in the size of the file, whatever it holds. The result does not depend on where
 the chunks are cut.
@@ -17,15 +21,22 @@ import numpy as np
 from crc32c import crc32c
 from numpy.typing import NDArray
 
-from asynclog._formats.checksum import mask, masked_crcs
-from asynclog._formats.decoder import add_format_hint
+from asynclog._formats.codec import add_format_hint
 from asynclog._formats.signatures import HEAD_BYTES, is_tfrecord
-from asynclog._formats.tfrecord import FOOTER_BYTES, HEADER_BYTES, TFRECORD
+from asynclog._formats.tfrecord import (
+    FOOTER_BYTES,
+    FRAME_BYTES,
+    HEADER_BYTES,
+    MASK_DELTA,
+    TFRECORD,
+    mask,
+)
 from asynclog.errors import CorruptDataError
 
 Positions = NDArray[np.int64]
 
-FRAME_BYTES = HEADER_BYTES + FOOTER_BYTES
+# Only one huge record makes a batch larger, and searching it would take several times its size.
+MAX_BULK_BYTES = 4 << 20
 
 _LENGTH = struct.Struct("<Q")
 _MAX_GATHERED_BYTES = 255  # NumPy cuts short slices faster, but takes a pass for each length
@@ -45,6 +56,12 @@ _CRC_BY_BYTE = np.array(
     ],
     np.uint32,
 )
+# What a header stores, for each length below 64 KiB.
+_SHORT_LENGTH_CHECKSUMS = mask(
+    (_CRC_BY_BYTE[1, :, None] ^ _CRC_BY_BYTE[0] ^ np.uint32(_CRC_OF_ZERO)).ravel()
+)
+# The four bytes whose CRC-32C is 0, like that of no bytes. See `_checksums_match`.
+_RESTART = np.uint32(0x9BE09BAB)
 
 
 @dataclass(frozen=True)
@@ -81,18 +98,17 @@ class Frames:
 class FrameScanner:
     """Takes one file in chunks, and gives its good frames and its damage.
 
-    It owns the bytes that are not yet decided, and the damage whose end is not yet found. With
-    `resync`, it searches for the next good frame after damage. Without, stop feeding it there.
+    With `resync`, it searches for the next good frame after damage. Without, stop feeding it there.
     """
 
     def __init__(self, *, resync: bool) -> None:
         self.offset = 0  # of the first byte that is neither returned nor given up
         self.held = 0  # after `finish`, the size of the cut tail
         self._resync = resync
-        self._pieces: list[bytes] = []
-        self._needed = 0
-        self._open_damage: Damage | None = None
-        self._wasted = 0
+        self._pieces: list[bytes] = []  # the bytes from `offset` on
+        self._needed = 0  # until this many are held, another scan would find nothing
+        self._open_damage: Damage | None = None  # damage whose end is not yet found
+        self._wasted = 0  # the bytes that were checked for frames that proved bad
 
     def feed(self, chunk: bytes) -> Frames:
         self._pieces.append(chunk)
@@ -116,7 +132,8 @@ class FrameScanner:
     def scan(self, chunks: Iterable[bytes]) -> Iterator[Frames]:
         """Feed a whole file, and finish."""
         yield from map(self.feed, chunks)
-        yield self.finish()
+        if self.held or self._open_damage:
+            yield self.finish()
 
     def _no_frames(self, damage: list[Damage]) -> Frames:
         return Frames(b"", self.offset, np.empty(0, np.int64), np.empty(0, np.int64), damage)
@@ -147,7 +164,7 @@ class FrameScanner:
         """Go on frame by frame. Returns where it stopped, and how far the data must reach."""
         data = buffer.data
         while True:
-            end = buffer.claimed_end(position)
+            end = _claimed_end(data, position)
             if self._open_damage and (end is None or self._is_too_costly(end - position)):
                 following = buffer.header_after(position)
                 if following is not None:
@@ -195,7 +212,8 @@ class FrameScanner:
         if self._open_damage is None:
             return
         unreported = self._open_damage.offset + self._open_damage.size
-        if size := max(self.offset + position - unreported, 0):
+        size = self.offset + position - unreported
+        if size > 0:
             damage.append(Damage(unreported, size, self._open_damage.reason))
         self._open_damage = None
 
@@ -211,13 +229,6 @@ class _Buffer:
     def _headers(self) -> list[int]:
         blocks = range(0, len(self.data) - HEADER_BYTES + 1, _SEARCH_BYTES)
         return [at for start in blocks for at in _find_headers(self.data, start).tolist()]
-
-    def claimed_end(self, position: int) -> int | None:
-        """Where the frame at `position` ends, if it has a valid header."""
-        if not is_tfrecord(self.data[position : position + HEADER_BYTES]):
-            return None
-        length: int = _LENGTH.unpack_from(self.data, position)[0]
-        return position + FRAME_BYTES + length if length <= TFRECORD.max_payload_bytes else None
 
     def header_after(self, position: int) -> int | None:
         index = bisect_left(self._headers, position + 1)
@@ -242,7 +253,7 @@ class _Buffer:
             return start + 1
         if len(self.data) < end + HEADER_BYTES and not self.final:
             return None
-        if end >= len(self.data) or self.claimed_end(end) is not None:
+        if end >= len(self.data) or _claimed_end(self.data, end) is not None:
             return self.chain_to(min(end, len(self.data)), start)
         return inner
 
@@ -268,7 +279,8 @@ def slices(data: bytes, starts: Positions, ends: Positions) -> list[bytes]:
 def _decode(data: bytes, start: int) -> tuple[bytes | None, int]:
     """Refuses an impossible length at once, instead of collecting the rest of the file for it."""
     payload, end = TFRECORD.decode(data, start)
-    if (length := end - start - FRAME_BYTES) > TFRECORD.max_payload_bytes:
+    length = end - start - FRAME_BYTES
+    if length > TFRECORD.max_payload_bytes:
         raise CorruptDataError(
             f"a record claims {length:,} bytes, expected at most {TFRECORD.max_payload_bytes:,}"
         )
@@ -276,20 +288,75 @@ def _decode(data: bytes, start: int) -> tuple[bytes | None, int]:
 
 
 def _intact_bounds(data: bytes) -> Positions:
-    """The boundaries of the good frames that `data` starts with: one more than there are frames."""
-    found: list[int] = []
-    position, last = 0, len(data) - FRAME_BYTES
-    append, unpack = found.append, _LENGTH.unpack_from  # local names are quicker in this hot loop
-    while position <= last:
-        append(position)
-        position += unpack(data, position)[0] + FRAME_BYTES
-    if position <= len(data):
-        append(position)
-    bounds = np.array(found, np.int64)
-    starts, footers = bounds[:-1], bounds[1:] - FOOTER_BYTES
-    checksums = masked_crcs(slices(data, starts + HEADER_BYTES, footers))
-    good = _is_header(data, starts) & (checksums == gather(data, footers, "<u4"))
-    return bounds if good.all() else bounds[: good.argmin() + 1]
+    """The boundaries of the whole records that `data` starts with, or just 0 if any is damaged."""
+    if FRAME_BYTES <= len(data) <= MAX_BULK_BYTES:
+        bounds = _claimed_bounds(data)
+        if _checksums_match(data, bounds):
+            return bounds
+    return np.zeros(1, np.int64)
+
+
+def _claimed_bounds(data: bytes) -> Positions:
+    """Where each whole record starts, going by the lengths alone, and where the last one ends."""
+    starts, ends = _short_records(data)
+    # Short records that lie end to end are taken as one stretch, and any other by itself.
+    stretch_ends = np.append(np.flatnonzero(ends[:-1] != starts[1:]) + 1, len(starts))
+    pieces = [np.zeros(1, np.int64)]
+    position = 0
+    while position + FRAME_BYTES <= len(data):
+        first = starts.searchsorted(position)
+        if first < len(starts) and starts[first] == position:
+            stop = stretch_ends[stretch_ends.searchsorted(first, "right")]
+            pieces.append(ends[first:stop])
+        else:
+            end = _claimed_end(data, position)
+            if end is None or end > len(data):
+                break
+            pieces.append(np.array([end], np.int64))
+        position = int(pieces[-1][-1])
+    return np.concatenate(pieces)
+
+
+def _short_records(data: bytes) -> tuple[Positions, Positions]:
+    """The spans of what looks like a record under 64 KiB: its length has six or seven zeros."""
+    # Of six zeros in a row, four are two aligned pairs. Pairs halve the arrays to be searched.
+    is_zero = np.frombuffer(data, np.uint16, (len(data) - HEADER_BYTES) // 2 + 2) == 0
+    is_zero[0] = False
+    quads = 2 * np.flatnonzero((is_zero[1:-1] & is_zero[2:]) > is_zero[:-2]).astype(np.int64) + 2
+    octets = np.frombuffer(data, np.uint8)
+    zeros = quads - (octets.take(quads - 1) == 0)  # where the run begins
+    starts = zeros - 2 + (octets.take(zeros + 6) == 0)  # a seventh zero is the length's second byte
+    starts = np.minimum(starts, len(data) - HEADER_BYTES).clip(0)
+    lengths = gather(data, starts, "<u2").astype(np.int64)
+    ends = starts + lengths + FRAME_BYTES
+    is_record = _SHORT_LENGTH_CHECKSUMS.take(lengths) == gather(data, starts + _LENGTH.size, "<u4")
+    is_record &= ends <= len(data)
+    return starts[is_record], ends[is_record]
+
+
+def _checksums_match(data: bytes, bounds: Positions) -> bool:
+    """Verify every length and payload in one pass of CRC-32C.
+
+    Any bytes followed by their own CRC XOR `_RESTART` have the CRC 0, which is also where a new
+    CRC starts. So with each stored checksum rewritten like that, good records add up to 0. A
+    damaged record spoils the sum exactly when it would fail its own check.
+    """
+    if len(bounds) == 1:
+        return True
+    copy = bytearray(memoryview(data)[: bounds[-1]])
+    words: NDArray[np.uint32] = np.ndarray(len(copy) - 3, "<u4", copy, strides=(1,))
+    for places in (bounds[:-1] + _LENGTH.size, bounds[1:] - FOOTER_BYTES):
+        rotated = words[places] - np.uint32(MASK_DELTA)
+        words[places] = (rotated << np.uint32(15) | rotated >> np.uint32(17)) ^ _RESTART
+    return crc32c(copy) == 0
+
+
+def _claimed_end(data: bytes, position: int) -> int | None:
+    """Where the frame at `position` ends, if it has a valid header."""
+    if not is_tfrecord(data[position : position + HEADER_BYTES]):
+        return None
+    length: int = _LENGTH.unpack_from(data, position)[0]
+    return position + FRAME_BYTES + length if length <= TFRECORD.max_payload_bytes else None
 
 
 def _find_headers(data: bytes, start: int) -> Positions:

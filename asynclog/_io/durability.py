@@ -1,22 +1,27 @@
-"""Making what was written survive a power loss."""
+"""Files that survive a power loss or a kill: syncing, temporary names and atomic replacement."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 import os
+import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 if os.name == "posix":
     import fcntl
 
+_TEMPORARY_NAME = re.compile(r"\.asynclog-[0-9a-f]{16}\.tmp")
+
 
 def fsync(descriptor: int) -> None:
     # On macOS `fsync` stops at the drive's cache. Some mounts refuse the stronger call.
-    if os.name == "posix" and (full_sync := getattr(fcntl, "F_FULLFSYNC", None)):
+    if os.name == "posix" and hasattr(fcntl, "F_FULLFSYNC"):
         with _unless_unsupported():
-            fcntl.fcntl(descriptor, full_sync)
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
             return
     with _unless_unsupported():
         os.fsync(descriptor)
@@ -49,3 +54,56 @@ def _unless_unsupported() -> Iterator[None]:
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOTTY):  # a pipe, some mounts
             raise
+
+
+def temporary_name() -> str:
+    """A new hidden name for a draft or a probe, be it a file or a folder.
+
+    It never holds `tfevents`, so no reader takes such a file for an event file. Our readers also
+    pass over such a folder. TensorBoard does not, so a draft inside one needs a temporary name too.
+    """
+    return f".asynclog-{os.urandom(8).hex()}.tmp"
+
+
+def is_temporary(name: str) -> bool:
+    return _TEMPORARY_NAME.fullmatch(name) is not None
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator[BinaryIO]:
+    """A binary file that takes the place of `path` if the block ends without an error."""
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device cannot be replaced
+        with open(path, "wb") as file:
+            yield file
+        return
+    target = os.path.realpath(path)  # a symbolic link stays a link
+    draft = os.path.join(os.path.dirname(target), temporary_name())
+    try:
+        with open(draft, "xb") as file:
+            yield file
+            if durable:
+                file.flush()
+                fsync(file.fileno())
+        with contextlib.suppress(OSError):  # no old file, or a file system without modes
+            shutil.copymode(target, draft)
+        _move(draft, target)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+        if isinstance(error, OSError) and error.filename == draft:
+            error.filename = os.fspath(path)
+        raise
+
+
+def _move(draft: str, target: str) -> None:
+    try:
+        os.replace(draft, target)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOTSUP):
+            raise
+        # An object store's mount cannot rename, but there a file appears only once it is whole.
+        with contextlib.suppress(OSError):
+            os.unlink(target)
+        shutil.copyfile(draft, target)
+        with contextlib.suppress(OSError):
+            os.unlink(draft)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog._formats.codec import Codec
-from asynclog._formats.decoder import RecordDecoder, add_format_hint, describe_cut
-from asynclog._io.sources import CHUNK_BYTES, PositionalFile, StrPath, require_uncompressed
+from asynclog._formats.codec import Codec, RecordDecoder, add_format_hint, describe_cut
+from asynclog._io.sources import CHUNK_BYTES, PositionalFile, require_uncompressed
+from asynclog._io.streams import StrPath
 from asynclog._util.warn import warn
 from asynclog.errors import CorruptDataError, TruncatedDataError
 

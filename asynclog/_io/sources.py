@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeAlias
 
 from asynclog._formats.compression import AutoDecompressor
 from asynclog._formats.signatures import HEAD_BYTES, detect_compression
-from asynclog._io.closing import ClosedOnExit
+from asynclog._io.streams import ClosedOnExit, StrPath, is_plain_file, stream_name
 from asynclog._io.urls import local_path
 from asynclog.errors import InvalidValueError
 
@@ -27,14 +27,7 @@ class Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-StrPath: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = StrPath | Readable
-
-
-def stream_name(stream: object) -> str:
-    """What errors call a stream."""
-    name = getattr(stream, "name", None)
-    return os.fsdecode(name) if name and isinstance(name, str | os.PathLike) else "<stream>"
 
 
 def check_chunk(chunk: object, name: str) -> bytes:
@@ -50,11 +43,6 @@ def file_size(descriptor: int) -> int | None:
     """The present size of a regular file, and None for a pipe or a device."""
     status = os.fstat(descriptor)
     return status.st_size if stat.S_ISREG(status.st_mode) else None
-
-
-def is_plain_file(stream: object) -> bool:
-    """Whether the stream gives its descriptor's own bytes. A `GzipFile` has a `fileno` too."""
-    return isinstance(getattr(stream, "raw", stream), io.FileIO)
 
 
 def require_uncompressed(name: str, head: bytes, advice: str = "decompress it first") -> None:

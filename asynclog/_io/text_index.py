@@ -18,7 +18,7 @@ from asynclog._formats.signatures import (
     recognise,
     text_encoding,
 )
-from asynclog._io.sources import StrPath
+from asynclog._io.streams import StrPath
 from asynclog.errors import CorruptDataError
 
 _Key = TypeVar("_Key")

@@ -9,8 +9,7 @@ from typing import Literal
 
 from asynclog._formats.compression import AutoDecompressor
 from asynclog._formats.signatures import Compression
-from asynclog._formats.tfrecord_bulk import scan_log
-from asynclog._formats.tfrecord_scan import Damage, Frames
+from asynclog._formats.tfrecord_scan import Damage, Frames, FrameScanner
 from asynclog._io.sources import CHUNK_BYTES
 from asynclog._io.storage import EVENT_FILE_MARK, Storage, StoredFile, Stream
 from asynclog._reading.decoding import parse_event
@@ -141,7 +140,7 @@ def read_frames(
             if not file.relative:
                 raise
             return  # deleted since the listing, as a writer with `max_files` does
-        for frames in scan_log(inflater.read(stream, progress), resync=policy.skips):
+        for frames in FrameScanner(resync=policy.skips).scan(inflater.read(stream, progress)):
             yield require_log(file, frames)
     if damage := inflater.damage(file.size):
         policy.report(damage)

@@ -14,7 +14,7 @@ import numpy as np
 from google.protobuf import text_format
 
 from asynclog._formats import png
-from asynclog._formats.deflate import zlib
+from asynclog._formats.compression import fast_zlib
 from asynclog._summaries.draft import (
     Draft,
     Note,
@@ -191,7 +191,7 @@ def _seal(listed: bytes) -> bytes:
 
     Such a config is not parsed again, which for each new embedding would take ever longer.
     """
-    return b"# crc32 of the above: %08x\n" % zlib.crc32(listed)
+    return b"# crc32 of the above: %08x\n" % fast_zlib.crc32(listed)
 
 
 def _as_text(config: ProjectorConfig) -> bytes:

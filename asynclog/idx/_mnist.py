@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog._io.sources import StrPath
+from asynclog._io.streams import StrPath
 from asynclog._io.urls import local_path
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.idx._reading import read_idx

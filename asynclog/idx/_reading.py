@@ -11,14 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asynclog._formats.signatures import HEAD_BYTES, detect_compression
-from asynclog._io.sources import (
-    ByteSource,
-    Source,
-    StrPath,
-    file_size,
-    require_uncompressed,
-    stream_name,
-)
+from asynclog._io.sources import ByteSource, Source, file_size, require_uncompressed
+from asynclog._io.streams import StrPath, stream_name
 from asynclog._io.urls import local_path
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.idx._header import Header, read_header

@@ -11,10 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from asynclog._io.atomic import replacing
-from asynclog._io.buffered_output import BufferedOutput
-from asynclog._io.sources import StrPath
-from asynclog._io.streams import Writable
+from asynclog._io.durability import replacing
+from asynclog._io.streams import BufferedOutput, StrPath, Writable
 from asynclog._io.urls import local_path
 from asynclog.errors import InvalidValueError
 from asynclog.idx._header import TYPE_CODES, Header

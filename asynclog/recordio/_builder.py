@@ -16,9 +16,8 @@ from PIL import Image
 
 from asynclog._formats.codec import check_payload_size
 from asynclog._formats.recordio import RECORDIO
-from asynclog._io.atomic import replacing
-from asynclog._io.closing import ClosedOnExit
-from asynclog._io.sources import StrPath
+from asynclog._io.durability import replacing
+from asynclog._io.streams import ClosedOnExit, StrPath
 from asynclog._io.urls import local_path
 from asynclog.errors import CorruptDataError, InvalidValueError, WriteError, WriterClosedError
 from asynclog.recordio._decoding import opened

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog._io.closing import ClosedOnExit
-from asynclog._io.sources import StrPath
+from asynclog._io.streams import ClosedOnExit, StrPath
 from asynclog._io.urls import local_path
 from asynclog._util.warn import warn
 from asynclog.errors import CorruptDataError, InvalidValueError

@@ -18,10 +18,8 @@ import numpy as np
 
 from asynclog._formats.codec import frame
 from asynclog._formats.recordio import RECORDIO
-from asynclog._io.buffered_output import BufferedOutput
-from asynclog._io.closing import ClosedOnExit
 from asynclog._io.random_access import RecordFile
-from asynclog._io.sources import StrPath
+from asynclog._io.streams import BufferedOutput, ClosedOnExit, StrPath
 from asynclog._io.urls import local_path
 from asynclog._util.warn import warn
 from asynclog.errors import InvalidValueError, WriterClosedError

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from asynclog._io.sources import StrPath
+from asynclog._io.streams import StrPath
 from asynclog._io.text_index import read_integer_columns, read_rows
 
 _LAYOUT = "a key, a tab and an offset"

@@ -12,9 +12,9 @@ from typing import Literal
 import numpy as np
 
 from asynclog._formats.recordio import RECORDIO
-from asynclog._io.atomic import replacing
+from asynclog._io.durability import replacing
 from asynclog._io.random_access import RecordFile
-from asynclog._io.sources import StrPath
+from asynclog._io.streams import StrPath
 from asynclog._io.urls import local_path
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.recordio._header import unpack

@@ -18,9 +18,9 @@ from typing import Any, Protocol, TypeAlias
 
 import aiofiles
 
-from asynclog._formats.codec import Codec
-from asynclog._formats.decoder import MAX_RECORD_BYTES, RecordDecoder
-from asynclog._io.sources import CHUNK_BYTES, StrPath, check_chunk, file_size, stream_name
+from asynclog._formats.codec import MAX_RECORD_BYTES, Codec, RecordDecoder
+from asynclog._io.sources import CHUNK_BYTES, check_chunk, file_size
+from asynclog._io.streams import StrPath, stream_name
 from asynclog._io.urls import local_path
 from asynclog._util.typing import Self
 from asynclog.errors import InvalidValueError

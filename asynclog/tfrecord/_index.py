@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 
 from asynclog._formats.signatures import is_tfrecord
 from asynclog._formats.tfrecord import FOOTER_BYTES, HEADER_BYTES, TFRECORD
-from asynclog._io.atomic import replacing
-from asynclog._io.closing import ClosedOnExit
+from asynclog._io.durability import replacing
 from asynclog._io.random_access import RecordFile
-from asynclog._io.sources import StrPath
+from asynclog._io.streams import ClosedOnExit, StrPath
 from asynclog._io.text_index import parse_offset, read_integer_columns
 from asynclog._io.urls import local_path
 from asynclog.errors import CorruptDataError, InvalidValueError

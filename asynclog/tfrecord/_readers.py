@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from asynclog._formats.codec import Codec
-from asynclog._formats.decoder import MAX_RECORD_BYTES, RecordDecoder
+from asynclog._formats.codec import MAX_RECORD_BYTES, Codec, RecordDecoder
 from asynclog._formats.tfrecord import TFRECORD, TFRecordCodec
-from asynclog._io.closing import ClosedOnExit
 from asynclog._io.sources import ByteSource, Source
+from asynclog._io.streams import ClosedOnExit
 from asynclog._util.typing import Self
 from asynclog.errors import InvalidValueError
 

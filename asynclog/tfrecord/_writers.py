@@ -17,10 +17,7 @@ from asynclog._core.sink import Sink
 from asynclog._core.streams import AsyncStreamSink
 from asynclog._formats.codec import as_bytes, check_payload_size, frame
 from asynclog._formats.tfrecord import TFRECORD
-from asynclog._io.buffered_output import BufferedOutput
-from asynclog._io.closing import ClosedOnExit
-from asynclog._io.sources import StrPath
-from asynclog._io.streams import Writable
+from asynclog._io.streams import BufferedOutput, ClosedOnExit, StrPath, Writable
 from asynclog._io.urls import local_path
 from asynclog._util.typing import Unpack
 

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asynclog import CorruptDataError, InvalidValueError, TruncatedDataError
-from asynclog._formats.decoder import RecordDecoder
+from asynclog._formats.codec import RecordDecoder
 from asynclog._formats.recordio import MAGIC, MAGIC_WORD, RECORDIO
 from asynclog._formats.tfrecord import TFRECORD, header
 from asynclog._io.sources import ByteSource

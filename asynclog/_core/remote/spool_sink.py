@@ -29,7 +29,7 @@ from asynclog._core.side_files import Folder
 from asynclog._core.sink import Sink
 from asynclog._core.worker import Worker
 from asynclog._io import urls
-from asynclog._io.sources import StrPath
+from asynclog._io.streams import StrPath
 
 # Small enough to upload within the default `close_timeout` on a slow link.
 _SEGMENT_BYTES = 8 * 2**20
