@@ -69,18 +69,14 @@ if TYPE_CHECKING:
     from asynclog._commands.reduce import reduce_runs
     from asynclog._metrics.aggregator import Aggregator
     from asynclog._metrics.merge import merge_runs
-    from asynclog._reading import (
+    from asynclog._reading import follow, read_events, read_hparams, read_scalars, read_values
+    from asynclog.logged import (
         LoggedAudio,
         LoggedHistogram,
         LoggedImage,
         LoggedValue,
         ScalarLog,
         ScalarSeries,
-        follow,
-        read_events,
-        read_hparams,
-        read_scalars,
-        read_values,
     )
     from asynclog.metrics import Metrics
     from asynclog.summary_writer import SummaryWriter
@@ -88,8 +84,14 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "Aggregator": "_metrics.aggregator",
+        "LoggedAudio": "logged",
+        "LoggedHistogram": "logged",
+        "LoggedImage": "logged",
+        "LoggedValue": "logged",
         "Metrics": "metrics",
         "RunRow": "sweeps",
+        "ScalarLog": "logged",
+        "ScalarSeries": "logged",
         "SummaryWriter": "summary_writer",
         "compare_runs": "sweeps",
         "copy_log": "_commands.copy",

@@ -12,7 +12,7 @@ from asynclog._commands.terminal import suggestion
 from asynclog._commands.trials import RunStats, hparam_key, survey_runs
 from asynclog._io.storage import open_storage
 from asynclog._io.urls import Location, StorageOptions
-from asynclog._reading.hparams import HParams
+from asynclog._reading import HParams
 from asynclog._reading.scanning import OnDamage, check_on_damage
 from asynclog._reading.selection import Globs, Names, Selection, as_list, positive_count
 from asynclog._util.warn import warn

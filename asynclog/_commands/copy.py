@@ -27,9 +27,8 @@ from asynclog._formats.tfrecord import FOOTER_BYTES, HEADER_BYTES, TFRECORD
 from asynclog._formats.tfrecord_scan import Frames, Positions, slices
 from asynclog._io.storage import ROOT_RUN, Storage, StoredFile, open_storage
 from asynclog._io.urls import Location, StorageOptions, redact
+from asynclog._reading import STEPLESS_KINDS, Entries, RunIndex, Series, drop_values
 from asynclog._reading.decoding import parse_event
-from asynclog._reading.index import STEPLESS_KINDS, Entries, RunIndex, Series, drop_values
-from asynclog._reading.resume import warn_of_drops
 from asynclog._reading.scanning import OnDamage, Progress, check_on_damage
 from asynclog._reading.selection import KINDS, Globs, Names, Selection, as_kinds, positive_count
 from asynclog._util.warn import warn
@@ -220,7 +219,7 @@ def _choose_values(
     sources = index.positions()
     curves = _under_new_names(run, sources, names)
     _warn_if_reversed(run, index)
-    warn_of_drops(run, index.drop_replaced(curves), has_option=False)
+    index.drop_replaced(curves)
     for series, positions in curves.items():
         if keep and series.kind not in STEPLESS_KINDS:
             standing = positions[index.keep[positions]]

@@ -29,13 +29,12 @@ from asynclog._commands.terminal import (
     to_csv,
 )
 from asynclog._io.storage import EVENT_FILE_MARK, ROOT_RUN, StoredFile, open_storage
-from asynclog._reading.scalars import ScalarSeries, read_runs
+from asynclog._reading import by_run, read_run, stream_values
 from asynclog._reading.selection import Selection
-from asynclog._reading.streams import stream_values
-from asynclog._reading.values import LoggedValue
 from asynclog._util.folder_names import portable_folder_name
 from asynclog._util.warn import warn
 from asynclog.errors import InvalidValueError
+from asynclog.logged import LoggedValue, ScalarSeries
 
 _JSONL_SUFFIXES = (".jsonl", ".ndjson", ".json")
 # Whatever opens such a file expects another format. Names like `.txt` and `.out` promise none.
@@ -95,16 +94,17 @@ def run(options: Namespace) -> int:
             # All is read first, so that damage stops the export before a pipe has half of it.
             selection = Selection(options.tags, "scalar")
             with progress("reading", total) as advance:
-                runs = dict(
-                    read_runs(
+                runs = {
+                    run: read_run(
                         storage,
-                        files,
+                        own,
                         selection,
                         options.on_damage,
+                        advance,
                         as_written=options.as_written,
-                        progress=advance,
-                    )
-                )
+                    ).curves
+                    for run, own in by_run(files)
+                }
             if not any(runs.values()):
                 warn("no scalars" + (" match --tags" if options.tags else " in this log"))
             write_scalars(runs, table_format, output)

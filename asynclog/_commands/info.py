@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import json
 import re
 from argparse import ArgumentParser, Namespace
@@ -30,14 +29,12 @@ from asynclog._formats.codec import Codec, RecordDecoder
 from asynclog._formats.recordio import RECORDIO
 from asynclog._formats.tfrecord import TFRECORD
 from asynclog._io.storage import Storage, StoredFile, open_storage
-from asynclog._reading.index import STEPLESS_KINDS
-from asynclog._reading.scalars import ScalarSeries, read_runs
+from asynclog._reading import read_run
 from asynclog._reading.scanning import Progress, by_run, read_chunks
 from asynclog._reading.selection import Selection
-from asynclog._reading.streams import stream_values
-from asynclog._reading.values import LoggedValue
 from asynclog.errors import CorruptDataError
 from asynclog.idx import read_idx
+from asynclog.logged import ScalarSeries
 from asynclog.proto import Feature, SequenceExample
 from asynclog.recordio import unpack
 from asynclog.recordio._decoding import opened
@@ -161,27 +158,11 @@ def _entries(
     progress: Progress,
 ) -> list[dict[str, Any]]:
     """One for each tag of a run."""
-    others: dict[tuple[str, str], dict[str, Any]] = {}
-    may_be_resumed = len(files) > 1
-
-    def count(value: LoggedValue) -> None:
-        nonlocal may_be_resumed
-        first = {"tag": value.tag, "kind": value.kind, "count": 0, "first_step": value.step}
-        entry = others.setdefault((value.tag, value.kind), first)
-        may_be_resumed |= value.step < entry.get("last_step", value.step)
-        entry.update(count=entry["count"] + 1, last_step=value.step)
-
-    ((_, curves),) = read_runs(
-        storage, files, selection, "skip", as_written=as_written, progress=progress, on_other=count
-    )
-    kinds = frozenset(kind for _, kind in others)
-    if may_be_resumed and not as_written and kinds - STEPLESS_KINDS:  # it takes two more passes
-        others.clear()
-        selection = copy.copy(selection)
-        selection.kinds = kinds
-        for value in stream_values(storage, files, selection, "ignore", as_written=False):
-            count(value)
-    entries = [*map(_scalar_entry, curves, curves.values()), *others.values()]
+    run = read_run(storage, files, selection, "skip", progress, as_written=as_written)
+    entries = [_scalar_entry(tag, curve) for tag, curve in run.curves.items()]
+    for (tag, kind), steps in run.others.items():
+        span = {"first_step": int(steps[0]), "last_step": int(steps[-1])}
+        entries.append({"tag": tag, "kind": kind, "count": len(steps), **span})
     return sorted(entries, key=lambda entry: entry["tag"])
 
 

@@ -24,15 +24,14 @@ from asynclog._formats import wire
 from asynclog._formats.tfrecord import TFRECORD
 from asynclog._io.storage import Storage, open_storage
 from asynclog._io.urls import Location, StorageOptions, redact
-from asynclog._reading.hparams import HParams
-from asynclog._reading.resume import some_of
-from asynclog._reading.scalars import ScalarSeries
+from asynclog._reading import HParams, some_of
 from asynclog._reading.scanning import OnDamage, Progress, check_on_damage
 from asynclog._reading.selection import Names, Selection, as_list
 from asynclog._summaries import hparams
 from asynclog._util.folder_names import folder_name
 from asynclog._util.warn import warn
 from asynclog.errors import InvalidValueError
+from asynclog.logged import ScalarSeries
 from asynclog.proto import Event
 
 STATISTICS = "mean", "std", "min", "max"
@@ -229,8 +228,8 @@ def _reduce(
 ) -> dict[str, _Moments]:
     tags: dict[str, _Moments] = defaultdict(_Moments)
     for stats in runs.values():
-        curves = read_curves(storage, stats.hparams_files, selection)[0]
-        for tag, curve in (curves | read_curves(storage, stats.files, selection)[0]).items():
+        curves = read_curves(storage, stats.hparams_files, selection)
+        for tag, curve in (curves | read_curves(storage, stats.files, selection)).items():
             tags[tag].add(curve)
         advance(sum(file.size for file in stats.files + stats.hparams_files))
     of_group = "" if folder == "." else f"{folder}: "

@@ -6,19 +6,15 @@ import asyncio
 import sys
 import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
 
 import numpy as np
 
 from asynclog._commands import options as shared
 from asynclog._commands.terminal import counted, print_line, print_message
-from asynclog._formats.tfrecord_scan import Damage, Frames
 from asynclog._io.storage import event_files, open_storage
-from asynclog._reading.decoding import RunDecoder
 from asynclog._reading.live import POLL_INTERVAL, Follower
-from asynclog._reading.points import PointDecoder
 from asynclog._reading.selection import Selection
-from asynclog._reading.values import LoggedHistogram, LoggedValue
+from asynclog.logged import LoggedHistogram, LoggedValue
 
 _MAX_SHOWN_CHARACTERS = 100
 
@@ -51,7 +47,7 @@ def run(options: Namespace) -> int:
 async def _tail(follower: Follower, from_start: bool) -> None:
     printer = _Printer()
     if not from_start:
-        latest = {(each.run, each.tag): each async for each in follower.news(_LastValues().decode)}
+        latest = {(each.run, each.tag): each async for each in follower.news(latest_only=True)}
         for value in latest.values():
             printer.make_room(value)
         for key in sorted(latest):
@@ -62,24 +58,6 @@ async def _tail(follower: Follower, from_start: bool) -> None:
             printer.print(value)
         sys.stdout.flush()
         await asyncio.sleep(POLL_INTERVAL)
-
-
-class _LastValues:
-    """Catches up on a long log at the bulk decoder's speed, with one scalar a tag and batch."""
-
-    def __init__(self) -> None:
-        self._decoders: dict[str, PointDecoder] = {}
-
-    def decode(self, run: RunDecoder, frames: Frames) -> Iterator[LoggedValue | Damage]:
-        decoder = self._decoders.setdefault(run.run, PointDecoder(run))
-        batch = decoder.decode(frames)
-        yield from batch.damage
-        yield from batch.others
-        tags = list(decoder.tags)
-        _, from_end = np.unique(batch.points.tags[::-1], return_index=True)
-        columns = (column[::-1][from_end].tolist() for column in batch.points.columns())
-        for tag, step, wall_time, number in zip(*columns, strict=True):
-            yield LoggedValue(run.run, tags[tag], step, wall_time, "scalar", number)
 
 
 class _Printer:

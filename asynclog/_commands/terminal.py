@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from asynclog._io.urls import redact
-from asynclog._reading.resume import some_of
+from asynclog._reading import some_of
 
 # Controls, line separators, marks that reorder a line, and the bytes of a name that is not text.
 _UNSAFE = re.compile(

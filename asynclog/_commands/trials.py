@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from asynclog._io.storage import ROOT_RUN, Storage, StoredFile, lineage
-from asynclog._reading.decoding import RunDecoder
-from asynclog._reading.hparams import HParams, as_shown
-from asynclog._reading.points import PointDecoder, read_batches
-from asynclog._reading.resume import positions_by_number, warn_of_drops
-from asynclog._reading.scalars import ScalarSeries, collect_curves
+from asynclog._reading import HParams, read_run
 from asynclog._reading.scanning import OnDamage, Progress, by_run
 from asynclog._reading.selection import Selection
+from asynclog.logged import ScalarSeries
 
 
 @dataclass(slots=True)
@@ -62,37 +58,19 @@ def survey_runs(
 
 def read_curves(
     storage: Storage, files: list[StoredFile], selection: Selection
-) -> tuple[dict[str, ScalarSeries], Mapping[str, int]]:
-    """As `collect_curves`, for a run whose damage has been reported."""
-    decoder = PointDecoder(RunDecoder("", selection))
-    return collect_curves(decoder, read_batches(storage, files, decoder, "ignore"))
+) -> dict[str, ScalarSeries]:
+    """The curves of a run whose damage has been reported."""
+    return read_run(storage, files, selection, "ignore").curves
 
 
 def _survey_run(
     storage: Storage, files: list[StoredFile], on_damage: OnDamage, progress: Progress
 ) -> RunStats:
-    stats = RunStats(files)
-    decoder = PointDecoder(RunDecoder("", Selection(kinds=["scalar", "hparams"])))
-    curves: dict[str, CurveStats] = defaultdict(CurveStats)
-    is_resumed = False
-    for batch in read_batches(storage, files, decoder, on_damage, progress):
-        if stats.hparams is None and batch.others:
-            stats.hparams = as_shown(batch.others[0].value)
-        is_resumed |= any(purge.position for purge in batch.purges)
-        groups = positions_by_number(batch.points.tags, len(decoder.tags))
-        for tag, positions in zip(decoder.tags, groups, strict=True):
-            if len(steps := batch.points.steps[positions]) and not is_resumed:
-                curve = curves[tag]
-                is_resumed = bool((steps[1:] < steps[:-1]).any())
-                is_resumed |= curve.count > 0 and int(steps[0]) < curve.last_step
-                curve.add(steps, batch.points.values[positions])
-    if is_resumed:  # a replaced point cannot be taken out of a minimum, so start again
-        standing, unmarked = read_curves(storage, files, Selection(kinds="scalar"))
-        warn_of_drops(files[0].run, unmarked, has_option=False)
-        curves.clear()
-        for tag, series in standing.items():
-            curves[tag].add(series.steps, series.values)
-    stats.curves = dict(curves)
+    run = read_run(storage, files, Selection(kinds=["scalar", "hparams"]), on_damage, progress)
+    stats = RunStats(files, run.hparams)
+    for tag, series in run.curves.items():
+        stats.curves[tag] = CurveStats()
+        stats.curves[tag].add(series.steps, series.values)
     return stats
 
 

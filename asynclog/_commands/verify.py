@@ -20,12 +20,12 @@ from asynclog._formats.recordio import MAGIC, RECORDIO
 from asynclog._formats.signatures import HEAD_BYTES
 from asynclog._formats.tfrecord import FOOTER_BYTES, HEADER_BYTES, TFRECORD
 from asynclog._formats.tfrecord_scan import Damage, Frames, FrameScanner
+from asynclog._reading import EntryDecoder
 from asynclog._reading.decoding import RunDecoder
-from asynclog._reading.points import PointDecoder
 from asynclog._reading.selection import Selection
-from asynclog._reading.values import LoggedImage
 from asynclog.errors import CorruptDataError
 from asynclog.idx._header import read_header
+from asynclog.logged import LoggedImage
 from asynclog.recordio import unpack
 from asynclog.recordio._decoding import decode_gray
 
@@ -90,7 +90,7 @@ class _EventChecks:
     """Finds what stops TensorBoard although the checksums are right. Owns the last good time."""
 
     def __init__(self) -> None:
-        self._decoder = PointDecoder(RunDecoder("", Selection()))
+        self._decoder = EntryDecoder(RunDecoder("", Selection()), with_contents=True)
         self._last_time = 0.0
 
     def check(self, frames: Frames) -> tuple[list[Damage], dict[int, bytes]]:

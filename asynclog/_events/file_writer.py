@@ -20,8 +20,7 @@ from asynclog._events.naming import Naming
 from asynclog._io.keys import guarded
 from asynclog._io.storage import event_files, open_storage
 from asynclog._io.urls import is_url
-from asynclog._reading import read_values
-from asynclog._reading.scalars import read_runs
+from asynclog._reading import read_run, read_values
 from asynclog._reading.selection import Selection
 from asynclog._summaries import scalar
 from asynclog._summaries.draft import Draft, check_tag, explain, show
@@ -113,8 +112,8 @@ class FileWriter:
                 storage = open_storage(self._log_dir, None)
                 files = [file for file in event_files(storage) if file.run == "."]
                 wanted = Selection(unseen, "scalar")
-                for _, curves in read_runs(storage, files, wanted, "skip", as_written=True):
-                    last |= {tag: int(curves[tag].steps[-1]) for tag in unseen if tag in curves}
+                curves = read_run(storage, files, wanted, "skip").curves
+                last |= {tag: int(curves[tag].steps[-1]) for tag in unseen if tag in curves}
         return {tag: step + 1 for tag, step in last.items() if step != MIN_STEP}
 
     def add_event(self, event: Any, step: Any = None, walltime: Any = None) -> None:

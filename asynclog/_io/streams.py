@@ -1,4 +1,4 @@
-"""Writing to a path or a blocking stream on the caller's own thread, so that no byte goes out twice.
+"""Writing to a path or a blocking stream on the caller's thread, so that no byte goes out twice.
 
 When storage fails, the bytes stay in the buffer, and the next write, flush or close carries on
 where it stopped. Only a stream that does not say how many bytes it took fails for good.

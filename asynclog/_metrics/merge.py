@@ -21,10 +21,10 @@ from asynclog._io.urls import Location, StorageOptions
 from asynclog._metrics.merge_notes import Origin, note_of, note_origin
 from asynclog._metrics.merge_sources import Report, Sources
 from asynclog._metrics.merge_step import StepMerger
+from asynclog._reading import events_in
 from asynclog._reading.live import files_if_any
 from asynclog._reading.scanning import DamagePolicy, read_frames
 from asynclog._reading.selection import Names, Selection
-from asynclog._reading.streams import events_in
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog._util.warn import warn
 from asynclog.errors import InvalidValueError

@@ -16,9 +16,9 @@ from asynclog._formats.wire import INSERTING_WRITER
 from asynclog._io.sources import CHUNK_BYTES
 from asynclog._io.storage import Storage, StoredFile
 from asynclog._metrics.merge_notes import Interval, Origin, has_note, note_of
+from asynclog._reading import events_in
 from asynclog._reading.live import FileCursor, read_if_there
 from asynclog._reading.scanning import DamagePolicy, read_frames
-from asynclog._reading.streams import events_in
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog.proto import Event, SessionLog
 

@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
-from google.protobuf.struct_pb2 import Value
 
 from asynclog._formats.tfrecord_scan import Damage, Frames
 from asynclog._reading.selection import Selection
-from asynclog._reading.values import Kind, LoggedAudio, LoggedHistogram, LoggedImage, LoggedValue
 from asynclog._summaries import graph, hparams, text
 from asynclog._summaries.tensor_proto import DTYPE_CODES, to_array
 from asynclog.errors import CorruptDataError
+from asynclog.logged import Kind, LoggedAudio, LoggedHistogram, LoggedImage, LoggedValue
 from asynclog.proto import Event, HistogramProto, Summary, TensorProto
-from asynclog.proto.plugins_pb2 import HParamsPluginData, TextPluginData
+from asynclog.proto.plugins_pb2 import TextPluginData
 from asynclog.proto.summary_pb2 import DATA_CLASS_SCALAR
 from asynclog.proto.tensor_pb2 import DT_BFLOAT16, DT_STRING
 
@@ -53,14 +52,14 @@ def parse_event(payload: bytes) -> Event:
         ) from None
 
 
-def decode_each(frames: Frames, decode: Callable[[bytes], list[Any]]) -> Iterator[Any]:
-    """What `decode` makes of each payload, with each `Damage` at its place in between."""
+def decode_each(frames: Frames, decode: Callable[[int, bytes], list[Any]]) -> Iterator[Any]:
+    """What `decode` makes of each index and payload, with each `Damage` at its place in between."""
     waiting = frames.damage[::-1]
     for index, payload in enumerate(frames.payloads()):
         while waiting and waiting[-1].offset < frames.offset + frames.starts[index]:
             yield waiting.pop()
         try:
-            items = decode(payload)
+            items = decode(index, payload)
         except CorruptDataError as error:
             items = [frames.damage_at(index, error.reason)]
         yield from items
@@ -68,18 +67,16 @@ def decode_each(frames: Frames, decode: Callable[[bytes], list[Any]]) -> Iterato
 
 
 class RunDecoder:
-    """Decodes the events of one run, in order.
-
-    Owns the kind that each tensor tag declared, since a writer may send that metadata only once.
-    """
+    """Decodes the events of one run, in order."""
 
     def __init__(self, run: str, selection: Selection) -> None:
         self.run = run
         self.selection = selection
+        # The kind of each tensor tag, since a writer may send its metadata only once.
         self.declared: dict[str, Kind] = {}
 
     def decode_frames(self, frames: Frames) -> Iterator[LoggedValue | Damage]:
-        return decode_each(frames, lambda payload: self.decode_event(parse_event(payload)))
+        return decode_each(frames, lambda _, payload: self.decode_event(parse_event(payload)))
 
     def decode_event(self, event: Event) -> list[LoggedValue]:
         run, step, wall_time, wanted = self.run, event.step, event.wall_time, self.selection
@@ -88,8 +85,11 @@ class RunDecoder:
         decoded = []
         for value in event.summary.value:
             tag = value.tag
-            if tag in wanted.tags and (kind := self.kind_of(value)) in wanted.kinds:
-                for item in _contents(value, kind):
+            if tag not in wanted.tags:
+                continue
+            kind = self.kind_of(value)
+            if kind in wanted.kinds:
+                for item in contents(value, kind):
                     decoded.append(LoggedValue(run, tag, step, wall_time, kind, item))
         return decoded
 
@@ -132,10 +132,10 @@ def _fits_kind(tensor: TensorProto, kind: Kind) -> bool:
     return kind != "text" or tensor.dtype == DT_STRING
 
 
-def _contents(value: Summary.Value, kind: Kind) -> list[Any]:
+def contents(value: Summary.Value, kind: Kind) -> list[Any]:
     """A list, because the tensor form holds any number of images or clips."""
     if kind == "hparams":
-        return [_hparams(value.metadata.plugin_data.content)]
+        return [hparams.decode(value.metadata)]
     if kind == "other":
         return [value]
     if kind == "text":
@@ -188,17 +188,3 @@ def _legacy_histogram(histogram: HistogramProto) -> LoggedHistogram:
     if histogram.min <= histogram.max:
         edges = edges.clip(histogram.min, histogram.max)
     return LoggedHistogram(edges[:-1], edges[1:], counts, histogram.sum, histogram.sum_squares)
-
-
-def _hparams(content: bytes) -> dict[str, Any]:
-    try:
-        values = HParamsPluginData.FromString(content).session_start_info.hparams
-    except (DecodeError, UnicodeDecodeError):
-        raise CorruptDataError("the hyperparameters of an event cannot be parsed") from None
-    return {name: _plain(values[name]) for name in sorted(values)}
-
-
-def _plain(value: Value) -> float | str | bool | None:
-    """None for a list, a struct or a null, which TensorBoard does not show."""
-    form = value.WhichOneof("kind") or ""
-    return getattr(value, form) if form in ("number_value", "string_value", "bool_value") else None

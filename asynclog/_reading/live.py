@@ -10,11 +10,11 @@ import asyncio
 import contextlib
 import errno
 import math
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncGenerator, Coroutine, Iterator
 from itertools import islice
 from typing import Any
 
-from asynclog._formats.tfrecord_scan import Damage, Frames, FrameScanner
+from asynclog._formats.tfrecord_scan import Frames, FrameScanner
 from asynclog._io.sources import CHUNK_BYTES
 from asynclog._io.storage import (
     LocalStorage,
@@ -27,22 +27,21 @@ from asynclog._io.storage import (
 )
 from asynclog._io.urls import Location, StorageOptions
 from asynclog._reading.decoding import RunDecoder
+from asynclog._reading.entries import EntryDecoder
 from asynclog._reading.scanning import (
     DamagePolicy,
     Inflater,
     OnDamage,
     check_on_damage,
+    reporting_damage,
     require_log,
 )
 from asynclog._reading.selection import Names, Selection
-from asynclog._reading.streams import reporting_damage
-from asynclog._reading.values import LoggedValue
 from asynclog._reading.watcher import FolderWatcher
 from asynclog._util.checks import positive_seconds
 from asynclog._util.warn import warn
 from asynclog.errors import InvalidValueError
-
-Decode = Callable[[RunDecoder, Frames], Iterable[LoggedValue | Damage]]
+from asynclog.logged import LoggedValue
 
 POLL_INTERVAL = 0.25
 
@@ -88,7 +87,8 @@ def follow(
         OSError: The log cannot be read. Once a URL has answered, an outage is only a warning.
     """
     check_on_damage(on_damage)
-    if (interval := positive_seconds("poll_interval", poll_interval)) == math.inf:
+    interval = positive_seconds("poll_interval", poll_interval)
+    if interval == math.inf:
         raise InvalidValueError("poll_interval must be finite")
     return _follow(logdir, storage_options, Selection(tags, kinds, runs), on_damage, interval)
 
@@ -109,7 +109,7 @@ async def _follow(
 
 
 class FileCursor:
-    """Owns how far one file has been read, and the start of a record that is not whole yet."""
+    """How far one file has been read, and the start of a record that is not whole yet."""
 
     def __init__(self, name: str, on_damage: OnDamage) -> None:
         self.position = 0
@@ -127,7 +127,8 @@ class FileCursor:
             yield require_log(file, self.scanner.pause())
 
     def sum_up_damage(self, file: StoredFile) -> None:
-        if damage := self.inflater.damage(file.size):
+        damage = self.inflater.damage(file.size)
+        if damage:
             self.policy.report(damage)
         self.policy.sum_up()
 
@@ -147,7 +148,7 @@ def files_if_any(storage: Storage) -> list[StoredFile]:
 
 
 class Follower:
-    """Reads what a log has gained. Owns a cursor for each file and a decoder for each run."""
+    """Reads what a log has gained."""
 
     def __init__(
         self,
@@ -160,17 +161,18 @@ class Follower:
         self._storage = storage
         self._selection = selection
         self._on_damage = on_damage
-        self._decoders: dict[str, RunDecoder] = {}
+        self._decoders: dict[str, EntryDecoder] = {}  # by run
         self._cursors: dict[str, dict[str, FileCursor]] = {}  # by run, and then by `relative`
         self._watcher: FolderWatcher | None = None
         self._has_listed = self._in_outage = False
 
-    async def news(
-        self, decode: Decode = RunDecoder.decode_frames
-    ) -> AsyncGenerator[LoggedValue, None]:
-        """One pass: what has been written since the last one."""
+    async def news(self, *, latest_only: bool = False) -> AsyncGenerator[LoggedValue, None]:
+        """One pass: what has been written since the last one.
+
+        `latest_only` catches up on a long log in bulk, with one scalar for each tag and batch.
+        """
         try:
-            async with contextlib.aclosing(self._news(decode)) as values:
+            async with contextlib.aclosing(self._news(latest_only)) as values:
                 async for value in values:
                     yield value
         except OSError as error:
@@ -183,20 +185,22 @@ class Follower:
         else:
             self._in_outage = False
 
-    async def _news(self, decode: Decode) -> AsyncGenerator[LoggedValue, None]:
+    async def _news(self, latest_only: bool) -> AsyncGenerator[LoggedValue, None]:
         for file in await asyncio.to_thread(self._changed_files):
             cursor = self._cursor_of(file)
-            decoder = self._decoders.setdefault(file.run, RunDecoder(file.run, self._selection))
+            decoder = self._decoder_of(file.run)
+            decode = decoder.latest_values if latest_only else decoder.decoder.decode_frames
             # Only as far as the listing saw, or a busy run would keep the others waiting.
             while cursor.position < file.size:
                 data = await self._read(file, cursor)
-                if not (chunk := data[len(cursor.overlap) :]):  # deleted or cut since the listing
+                chunk = data[len(cursor.overlap) :]
+                if not chunk:  # deleted or cut since the listing
                     break
                 if not data.startswith(cursor.overlap):
                     cursor = self._start_again(file, "was replaced")
                     continue
                 batches = cursor.advance(chunk, file)
-                items = (item for frames in batches for item in decode(decoder, frames))
+                items = (item for frames in batches for item in decode(frames))
                 has_more = True
                 while has_more:
                     turn = await asyncio.to_thread(list, islice(items, _VALUES_PER_TURN))
@@ -232,13 +236,20 @@ class Follower:
             return in_reading_order(self._watcher.changes()[0])
         return self._selection.files(files)
 
+    def _decoder_of(self, run: str) -> EntryDecoder:
+        if run not in self._decoders:
+            decoder = RunDecoder(run, self._selection)
+            self._decoders[run] = EntryDecoder(decoder, with_contents=True)
+        return self._decoders[run]
+
     def _position_in(self, file: StoredFile) -> int:
         cursor = self._cursors.get(file.run, {}).get(file.relative)
         return cursor.position if cursor else 0
 
     def _cursor_of(self, file: StoredFile) -> FileCursor:
         cursors = self._cursors.setdefault(file.run, {})
-        if (cursor := cursors.get(file.relative)) is None:
+        cursor = cursors.get(file.relative)
+        if cursor is None:
             cursor = cursors[file.relative] = FileCursor(file.name, self._on_damage)
         elif file.size < cursor.position:
             cursor = self._start_again(file, f"has shrunk to {file.size:,} bytes")

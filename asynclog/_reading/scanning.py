@@ -5,20 +5,22 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
-from typing import Literal
+from typing import Literal, TypeVar
 
 from asynclog._formats.compression import AutoDecompressor
 from asynclog._formats.signatures import Compression
 from asynclog._formats.tfrecord_scan import Damage, Frames, FrameScanner
 from asynclog._io.sources import CHUNK_BYTES
 from asynclog._io.storage import EVENT_FILE_MARK, Storage, StoredFile, Stream
-from asynclog._reading.decoding import parse_event
+from asynclog._reading.decoding import decode_each, parse_event
 from asynclog._util.warn import warn
 from asynclog.errors import CorruptDataError, InvalidValueError, TruncatedDataError
+from asynclog.proto import Event
 
 OnDamage = Literal["raise", "skip"]
 DamageAction = OnDamage | Literal["ignore"]  # for a file that is read twice, to warn only once
 Progress = Callable[[int], object]
+_Item = TypeVar("_Item")
 
 # Past this, one warning sums up the rest: a shredded file would give millions.
 _MAX_WARNINGS_PER_FILE = 10
@@ -30,7 +32,7 @@ def check_on_damage(on_damage: OnDamage) -> None:
 
 
 class DamagePolicy:
-    """Raises or warns for the damage of one file. Owns the count of the warnings given."""
+    """Raises or warns for the damage of one file."""
 
     def __init__(self, name: str, on_damage: DamageAction) -> None:
         self.skips = on_damage != "raise"
@@ -61,10 +63,7 @@ class DamagePolicy:
 
 
 class Inflater:
-    """Passes a file's chunks on, decompressed if need be, until the compression is damaged.
-
-    Owns the decompressor, and the `failure` that stopped it.
-    """
+    """Passes a file's chunks on, decompressed if need be, until the compression is damaged."""
 
     def __init__(self, name: str) -> None:
         self.failure: CorruptDataError | None = None
@@ -142,6 +141,20 @@ def read_frames(
             return  # deleted since the listing, as a writer with `max_files` does
         for frames in FrameScanner(resync=policy.skips).scan(inflater.read(stream, progress)):
             yield require_log(file, frames)
-    if damage := inflater.damage(file.size):
+    damage = inflater.damage(file.size)
+    if damage:
         policy.report(damage)
     policy.sum_up()
+
+
+def reporting_damage(items: Iterable[_Item | Damage], policy: DamagePolicy) -> Iterator[_Item]:
+    for item in items:
+        if isinstance(item, Damage):
+            policy.report(item)
+        else:
+            yield item
+
+
+def events_in(frames: Frames, policy: DamagePolicy) -> Iterator[Event]:
+    events = decode_each(frames, lambda _, payload: [parse_event(payload)])
+    return reporting_damage(events, policy)

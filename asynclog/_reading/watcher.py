@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 from itertools import islice
 
+from asynclog._io.durability import is_temporary
 from asynclog._io.storage import ROOT_RUN, StoredFile, is_event_file, lineage
 from asynclog._reading.selection import Globs
 from asynclog._util.warn import warn
@@ -30,7 +31,7 @@ _SWEEPS_PER_LISTING = 8
 
 
 class FolderWatcher:
-    """Owns the last seen state of each event file and folder, by its path below the root.
+    """Keeps the last seen state of each event file and folder, by its path below the root.
 
     Not thread-safe: one call of `changes` at a time.
     """
@@ -116,8 +117,9 @@ class FolderWatcher:
         self._entries[folder] = tuple(found)
         new = [path for path in found if path not in self._sizes and path not in self._entries]
         # A writer finishes a file before it starts the next, and their values must come in order.
-        if new and (previous := max(filter(self._sizes.__contains__, found), default=None)):
-            self._check(previous)
+        known_files = [path for path in found if path in self._sizes]
+        if new and known_files:
+            self._check(max(known_files))
         for path in new:
             if found[path]:
                 self._entries[path] = ()
@@ -132,6 +134,8 @@ class FolderWatcher:
         is_selected = folder in self._runs
         found = {}
         for entry in os.scandir(self._root + folder):
+            if is_temporary(entry.name):
+                continue
             try:
                 if entry.is_dir():
                     if not (entry.is_symlink() and self._leads_back(entry.path, folder)):

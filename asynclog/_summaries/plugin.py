@@ -10,7 +10,9 @@ _PluginData = SummaryMetadata.PluginData
 _DATA_CLASS = SummaryMetadata(data_class=DATA_CLASS_TENSOR).SerializeToString()
 
 
-def plugin_value(plugin: str, tag: str, tensor: wire.Parts, *content: wire.Part) -> wire.Parts:
+def plugin_value(
+    plugin: str, tag: str, tensor: wire.Parts, *content: wire.Part, description: str = ""
+) -> wire.Parts:
     """One value of a summary. `content` is the dashboard's own message, serialized.
 
     Every value carries the metadata, so that each file of a run can be read alone.
@@ -19,4 +21,9 @@ def plugin_value(plugin: str, tag: str, tensor: wire.Parts, *content: wire.Part)
     if any(content):
         details += wire.field(_PluginData.CONTENT_FIELD_NUMBER, *content)
     plugin_data = wire.field(SummaryMetadata.PLUGIN_DATA_FIELD_NUMBER, *details)
-    return wire.tensor_value(tag, tensor, [*plugin_data, _DATA_CLASS])
+    metadata = list(plugin_data)
+    if description:
+        metadata += wire.field(
+            SummaryMetadata.SUMMARY_DESCRIPTION_FIELD_NUMBER, description.encode()
+        )
+    return wire.tensor_value(tag, tensor, [*metadata, _DATA_CLASS])

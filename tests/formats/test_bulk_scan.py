@@ -1,11 +1,12 @@
-"""The quick scan of undamaged records, against the scanner that takes them one by one."""
+"""The scanner's bulk path, against its path that takes records one by one."""
 
 import random
+from unittest import mock
 
 import pytest
 
-from asynclog._formats import tfrecord_bulk
-from asynclog._formats.tfrecord import header
+from asynclog._formats import tfrecord_scan
+from asynclog._formats.tfrecord import TFRECORD, header
 from asynclog._formats.tfrecord_scan import FrameScanner
 from tests.reading.logs import flipped, framed
 
@@ -22,8 +23,9 @@ def outcome(batches):
 
 def assert_same(data, size):
     chunks = [data[start : start + size] for start in range(0, len(data), size)]
-    expected = outcome(FrameScanner(resync=True).scan(chunks))
-    assert outcome(tfrecord_bulk.scan_log(iter(chunks), resync=True)) == expected
+    with mock.patch.object(tfrecord_scan, "MAX_BULK_BYTES", 0):
+        expected = outcome(FrameScanner(resync=True).scan(chunks))
+    assert outcome(FrameScanner(resync=True).scan(chunks)) == expected
 
 
 def test_a_flipped_bit_or_a_cut_anywhere_gives_the_same():
@@ -46,15 +48,18 @@ def test_seeded_logs_give_the_same():
 
 def test_the_same_error_in_two_records_does_not_cancel_out():
     bad = flipped(framed(b"payload"), 14)
-    assert outcome(tfrecord_bulk.scan_log(iter([bad + bad]), resync=True))[0] == []
+    assert outcome(FrameScanner(resync=True).scan([bad + bad]))[0] == []
 
 
 @pytest.mark.parametrize("size", [7, 1 << 20])
-def test_good_records_of_any_length_stay_out_of_the_scanner(monkeypatch, size):
-    monkeypatch.setattr(tfrecord_bulk, "FrameScanner", None)
+def test_good_records_of_any_length_are_taken_in_bulk(monkeypatch, size):
+    def decode_none(data, start):
+        payload, end = TFRECORD.decode(data, start)
+        assert payload is None
+        return payload, end
+
+    monkeypatch.setattr(tfrecord_scan, "_decode", decode_none)
     payloads = [b"x" * length for length in ([*range(600), 70_000] if size > 7 else range(30))]
     data = framed(*payloads)
     chunks = (data[start : start + size] for start in range(0, len(data), size))
-    assert [
-        each for _, each in outcome(tfrecord_bulk.scan_log(chunks, resync=False))[0]
-    ] == payloads
+    assert [each for _, each in outcome(FrameScanner(resync=False).scan(chunks))[0]] == payloads

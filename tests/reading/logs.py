@@ -1,6 +1,7 @@
 """Builds event files of any shape, right or wrong, without the writers."""
 
 import io
+import random
 
 import numpy as np
 from google.protobuf.struct_pb2 import Struct
@@ -84,3 +85,22 @@ def hparams(**values):
 
 def curve(tag, numbers, start=0):
     return [scalar(tag, step, number) for step, number in enumerate(numbers, start)]
+
+
+def write_history(folder, seed):
+    """Steps that fall and repeat, over several files. Returns the points that stand, by tag."""
+    rng = random.Random(seed)
+    standing = {}
+    for index in range(40):
+        step, tag = index // 3 + rng.choice([0, 0, 0, 1, -3]), rng.choice("aaaabbbb!?")
+        if tag == "!":
+            records = [purge(step)] * 2
+        elif tag == "?":
+            records = [Event(wall_time=TIME, file_version="brain.Event:1"), event(2**40)]
+        else:
+            earlier = [point for point in standing.get(tag, []) if point[0] < step]
+            standing[tag] = [*earlier, (step, index)]
+            as_tensor = event(step, tensor_value(tag, np.float32(index), "scalars"))
+            records = [rng.choice([as_tensor, scalar(tag, step, index)])]
+        write(folder, *records, name=f"{NAME}.{index // 15}")
+    return standing

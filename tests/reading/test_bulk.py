@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asynclog._formats.tfrecord_scan import Damage, FrameScanner
-from asynclog._reading import bulk, points
+from asynclog._reading import bulk, entries
 from asynclog._reading.decoding import RunDecoder
-from asynclog._reading.points import PointDecoder
+from asynclog._reading.entries import EntryDecoder
 from asynclog._reading.selection import Selection
 from asynclog.proto import Event, Summary, TensorProto
 from tests.reading.logs import event, framed, image_value, purge, scalar, tensor_value
@@ -66,15 +66,17 @@ def bits(number):
 
 def both_ways(batches, globs=None):
     """The points and the damage of the batches: from the bulk decoder, and from protobuf alone."""
-    decoder = PointDecoder(RunDecoder(".", Selection(globs, "scalar")))
+    decoder = EntryDecoder(RunDecoder(".", Selection(globs, "scalar")))
     plain = RunDecoder(".", Selection(globs, "scalar"))
     scanner = FrameScanner(resync=True)
     found, expected = ([], []), ([], [])
     for frames in (scanner.feed(framed(*batch)) for batch in batches):
         batch = decoder.decode(frames)
         found[1].extend(batch.damage)
-        for tag, step, time, value in zip(*batch.points.columns(), strict=True):
-            found[0].append((list(decoder.tags)[tag], step, bits(time), bits(value)))
+        columns = batch.series, batch.steps, batch.wall_times, batch.scalars
+        for number, step, time, value in zip(*columns, strict=True):
+            if number >= 0:
+                found[0].append((list(decoder.series)[number].tag, step, bits(time), bits(value)))
         for item in plain.decode_frames(frames):
             if isinstance(item, Damage):
                 expected[1].append(item)
@@ -138,12 +140,12 @@ def test_a_later_field_overrides_the_tag_and_the_number():
 @pytest.mark.parametrize("form", SCALAR_FORMS)
 def test_the_usual_forms_stay_out_of_protobuf(form, per_event, monkeypatch):
     parsed = []
-    monkeypatch.setattr(points, "parse_event", lambda x: parsed.append(x) or Event.FromString(x))
+    monkeypatch.setattr(entries, "parse_event", lambda x: parsed.append(x) or Event.FromString(x))
     records = [
         event(step, *(form(f"train/{i}", 0.5, "scalars") for i in range(per_event)))
         for step in (0, 1, 200, 2**40, -1)
     ]
     frames = FrameScanner(resync=False).feed(framed(*records))
-    batch = PointDecoder(RunDecoder(".", Selection())).decode(frames)
-    assert len(batch.points.tags) == 5 * per_event
+    batch = EntryDecoder(RunDecoder(".", Selection())).decode(frames)
+    assert len(batch.series) == 5 * per_event
     assert len(parsed) <= 1

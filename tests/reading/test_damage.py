@@ -69,9 +69,9 @@ def test_a_stream_gives_the_records_before_the_damage(tmp_path):
 
 
 def test_a_shredded_file_gives_few_warnings_that_count_all_of_it(tmp_path, steps):
-    write_bytes(tmp_path, (FIRST + bytes(20)) * 500)
+    write_bytes(tmp_path, b"".join(framed(scalar("x", n, 0)) + bytes(20) for n in range(500)))
     with pytest.warns(AsynclogWarning) as seen:
-        assert steps(tmp_path, on_damage="skip") == [1] * 500
+        assert steps(tmp_path, on_damage="skip") == list(range(500))
     assert len(seen) == 11
     assert "9,800 more damaged bytes in 490 places" in str(seen[-1].message)
 

@@ -30,10 +30,10 @@ def test_a_resume_over_rotated_files(tmp_path):
     with EventWriter(tmp_path, max_file_bytes=200) as writer:
         for step in range(30):
             writer.write_scalar("x", step, 0)
-    with EventWriter(tmp_path, purge_step=20) as writer:
+    with EventWriter(tmp_path, purge_step=25) as writer:
         writer.write_scalar("x", 25, 1)
     assert len(list(tmp_path.iterdir())) > 3
-    assert points(read_scalars(tmp_path)["."]["x"]) == [*((step, 0) for step in range(20)), (25, 1)]
+    assert points(read_scalars(tmp_path)["."]["x"]) == [*((step, 0) for step in range(25)), (25, 1)]
 
 
 async def test_follow_keeps_up_with_a_writer_that_rotates(tmp_path):

@@ -1,12 +1,11 @@
 import gzip
 import os
-import random
-import warnings
 
 import numpy as np
 import pytest
 
-from asynclog import AsynclogWarning, InvalidValueError, read_scalars
+from asynclog import AsynclogWarning, InvalidValueError, read_scalars, read_values
+from asynclog._io.durability import temporary_name
 from tests.reading.logs import (
     NAME,
     TIME,
@@ -18,6 +17,7 @@ from tests.reading.logs import (
     tensor_value,
     write,
     write_bytes,
+    write_history,
 )
 
 
@@ -70,7 +70,6 @@ def test_files_join_in_name_order_and_share_metadata(tmp_path):
     [
         ("train/*", ["train/a/b", "train/loss"]),
         (["*/loss", "w[0]"], ["train/loss", "val/loss", "w[0]"]),
-        ("loss", []),
         ([], []),
     ],
 )
@@ -79,28 +78,48 @@ def test_tags_are_globs(tmp_path, tags, expected):
     assert list(read_scalars(tmp_path, tags=tags)["."]) == expected
 
 
-def test_a_lower_step_drops_the_points_from_it_on_and_warns(tmp_path):
-    write_steps(tmp_path, [0, 1, 2, 1])
-    write_steps(tmp_path, [0, 1, 2], "other")
-    with pytest.warns(AsynclogWarning, match="'x' go back.* 2 earlier points.*as_written") as seen:
-        run = read_scalars(tmp_path)["."]
-    assert points(run["x"]) == [(0, 0), (1, 3)]
-    assert len(run["other"]) == 3
+def test_a_glob_that_matches_nothing_warns_of_the_nearest_name(tmp_path):
+    write(tmp_path / "first", *(scalar(tag, 0, 1) for tag in ("lr", "loss", "accuracy")))
+    with pytest.warns(AsynclogWarning, match="'los' .* tags; the nearest is 'loss'") as seen:
+        assert list(read_scalars(tmp_path, tags=["los", "l?"])["first"]) == ["lr"]
     assert [warning.filename for warning in seen] == [__file__]
+    with pytest.warns(AsynclogWarning, match="the nearest is 'accuracy'"):
+        assert list(read_values(tmp_path, tags="val/acc*")) == []
+    with pytest.warns(AsynclogWarning, match="runs; the nearest is 'first'"):
+        assert read_scalars(tmp_path, runs="frist") == {}
 
 
-def test_repeats_of_a_step_are_all_kept(tmp_path):
-    write_steps(tmp_path, [0, 1, 1, 2])
-    assert points(read_scalars(tmp_path)["."]["x"]) == [(0, 0), (1, 1), (1, 2), (2, 3)]
+def test_a_draft_that_a_killed_command_left_is_no_run(tmp_path):
+    write(tmp_path / temporary_name() / "run", scalar("x", 0, 1))
+    write(tmp_path, scalar("x", 0, 1), name=temporary_name())
+    assert read_scalars(tmp_path) == {}
 
 
-def test_a_purge_marker_drops_from_every_tag_without_a_warning(tmp_path):
-    write(tmp_path, *(scalar(tag, step, 0) for step in range(4) for tag in "ab"), scalar("c", 3, 0))
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([0, 1, 2, 1], [(0, 0), (1, 3)]),
+        ([0, 1, 1, 2], [(0, 0), (1, 2), (2, 3)]),
+        ([0, 1, 2, 5, 3, 4], [(0, 0), (1, 1), (2, 2), (3, 4), (4, 5)]),
+        ([0, 1, 2, -1], [(-1, 3)]),
+        ([2**63 - 1, -(2**63), 2**63 - 1], [(-(2**63), 1), (2**63 - 1, 2)]),
+    ],
+)
+def test_a_point_replaces_those_of_its_tag_from_its_step_on(tmp_path, steps, expected):
+    write_steps(tmp_path, [0, 1, 2], "other")
+    write_steps(tmp_path, steps)
+    run = read_scalars(tmp_path)["."]
+    assert points(run["x"]) == expected
+    assert len(run["other"]) == 3
+
+
+def test_a_purge_marker_hides_nothing_of_a_tag_on_another_axis(tmp_path):
+    write(tmp_path, *(scalar("a", step, 0) for step in range(4)), scalar("frames", 300, 0))
     write(tmp_path, purge(2), purge(2), scalar("a", 2, 9), name=NAME + ".2")
     run = read_scalars(tmp_path)["."]
     assert {tag: points(curve) for tag, curve in run.items()} == {
         "a": [(0, 0), (1, 0), (2, 9)],
-        "b": [(0, 0), (1, 0)],
+        "frames": [(300, 0)],
     }
 
 
@@ -112,25 +131,8 @@ def test_as_written_keeps_everything(tmp_path):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_resumes_match_a_simple_model(tmp_path, seed):
-    rng = random.Random(seed)
-    model, records, unmarked = {"a": [], "b": []}, [], False
-    for index in range(40):
-        step, tag = index // 3 + rng.choice([0, 0, 0, 1, -3]), rng.choice("aaaabbbb!")
-        if tag == "!":
-            records.append(purge(step))
-            model = {tag: [p for p in curve if p[0] < step] for tag, curve in model.items()}
-            continue
-        if model[tag] and step < model[tag][-1][0]:
-            model[tag], unmarked = [p for p in model[tag] if p[0] < step], True
-        model[tag].append((step, index))
-        slow = event(step, tensor_value(tag, index, "scalars"))
-        records.append(rng.choice([slow, scalar(tag, step, index)]))
-    write(tmp_path, *records)
-    with warnings.catch_warnings(record=True) as seen:
-        warnings.simplefilter("always")
-        run = read_scalars(tmp_path)["."]
-    assert {tag: points(run[tag]) for tag in run} == {t: c for t, c in model.items() if c}
-    assert len(seen) == unmarked
+    expected = write_history(tmp_path, seed)
+    assert {tag: points(curve) for tag, curve in read_scalars(tmp_path)["."].items()} == expected
 
 
 def test_columns_have_a_row_for_each_point(tmp_path):

@@ -12,7 +12,7 @@ LAYERS = [
     {"_core"},
     {"_summaries"},
     {"idx", "recordio", "tfrecord"},
-    {"_reading"},
+    {"logged", "_reading"},
     {"config", "meta", "_events", "writer", "sync_writer", "summary_writer"},
     {"metrics", "_metrics", "sweeps", "_commands"},
     {"integrations"},

@@ -52,22 +52,22 @@ def test_a_plain_object_gives_its_public_attributes(log):
     [
         (True, True),
         (np.bool_(False), False),
-        (np.int64(3), 3.0),
+        (np.int64(3), 3),
         (np.float32(0.1), 0.1),
         (np.array([2.5]), 2.5),
         (Fraction(1, 4), 0.25),
-        (2**63 + 1, "9223372036854775809"),
-        (float("nan"), "nan"),
-        (-np.inf, "-inf"),
-        (None, "None"),
+        (2**63 + 1, 2**63 + 1),
+        (float("nan"), np.nan),
+        (-np.inf, -np.inf),
+        (None, None),
         ("", ""),
         (np.str_("adam"), "adam"),
         ("\udc80", r"\udc80"),
         (PurePosixPath("/data/set"), "/data/set"),
         (Optimizer.ADAM, "ADAM"),
-        ((0.9, np.float32(0.999)), "[0.9, 0.999]"),
+        ((0.9, np.float32(0.999)), [0.9, 0.999]),
         ({"b", "a", "c"}, "[a, b, c]"),
-        (np.arange(3), "[0, 1, 2]"),
+        (np.arange(3), [0, 1, 2]),
         (np.zeros((100, 100)), "array of shape (100, 100)"),
         (np.dtype("float16"), "float16"),
         (np.float32, "float32"),
@@ -77,10 +77,9 @@ def test_a_plain_object_gives_its_public_attributes(log):
         (sorted, "sorted"),
     ],
 )
-def test_numbers_and_booleans_are_kept_and_the_rest_is_text(log, value, expected):
+def test_none_numbers_and_lists_are_kept_and_the_rest_is_text(log, value, expected):
     log.writer.write_hparams({"key": value})
-    found = log.value()["key"]
-    assert (found, type(found)) == (expected, type(expected))
+    assert repr(log.value()["key"]) == repr(expected)
 
 
 def test_a_second_different_config_warns(log):

@@ -1,4 +1,4 @@
-"""What the readers return."""
+"""What the readers of logs return."""
 
 from __future__ import annotations
 
@@ -15,6 +15,15 @@ from asynclog.errors import CorruptDataError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+__all__ = [
+    "LoggedAudio",
+    "LoggedHistogram",
+    "LoggedImage",
+    "LoggedValue",
+    "ScalarLog",
+    "ScalarSeries",
+]
 
 Kind = Literal[
     "scalar",
@@ -38,6 +47,45 @@ _IMAGE_SIGNATURES = {
     "webp": rb"RIFF....WEBP",
 }
 _ARRAY_MODES = ("L", "LA", "RGB", "RGBA", "I", "I;16", "F")
+
+
+@dataclass(frozen=True, eq=False)
+class ScalarSeries:
+    """One curve, as three arrays of shape (points,).
+
+    Attributes:
+        steps: The step of each point.
+        wall_times: Seconds since the epoch.
+        values: The numbers. float64 holds those that were written exactly.
+    """
+
+    steps: NDArray[np.int64]
+    wall_times: NDArray[np.float64]
+    values: NDArray[np.float64]
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+
+class ScalarLog(dict[str, dict[str, ScalarSeries]]):
+    """The curves of a log, as `log[run][tag]`."""
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        """The arrays `run`, `tag`, `step`, `wall_time` and `value`, with an item for each point.
+
+        `pandas.DataFrame` and `polars.DataFrame` take the result as it is.
+        """
+        runs = [run for run, tags in self.items() for _ in tags]
+        tags = [tag for tags in self.values() for tag in tags]
+        curves = [curve for tags in self.values() for curve in tags.values()]
+        lengths = np.array([len(curve) for curve in curves], np.intp)
+        return {
+            "run": np.array(runs, object).repeat(lengths),
+            "tag": np.array(tags, object).repeat(lengths),
+            "step": np.concatenate([np.empty(0, np.int64), *(each.steps for each in curves)]),
+            "wall_time": np.concatenate([np.empty(0), *(each.wall_times for each in curves)]),
+            "value": np.concatenate([np.empty(0), *(each.values for each in curves)]),
+        }
 
 
 @dataclass(slots=True)
@@ -86,8 +134,10 @@ class LoggedImage:
     @property
     def format(self) -> str | None:
         """`"png"`, `"jpeg"`, `"gif"`, `"bmp"`, `"webp"`, or None for anything else."""
-        signatures = _IMAGE_SIGNATURES.items()
-        return next((name for name, start in signatures if re.match(start, self.data, re.S)), None)
+        for name, signature in _IMAGE_SIGNATURES.items():
+            if re.match(signature, self.data, re.DOTALL):
+                return name
+        return None
 
     def to_array(self) -> NDArray[Any]:
         """Decode to (height, width) or (height, width, channels), after a frame axis if animated.
