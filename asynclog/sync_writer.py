@@ -41,8 +41,10 @@ class _SyncMethods:
         """Write a step's values, each as the kind that suits it."""
         if type(mapping) is dict and scalar.PLAIN_NUMBERS.issuperset(map(type, mapping.values())):
             self.write_scalars(step, mapping, prefix=prefix)
+        elif self._handle.enabled:
+            self._write_several(mixed.log_calls(self._handle.encoder.tags, step, mapping, prefix))
         else:
-            self._write_several(mixed.log_calls, step, mapping, prefix)
+            self._write_several(mixed.disabled_calls(mapping))
 
     def write_scalar(self, tag: str, step: Step, value: Scalar) -> None:
         """Add one point to the chart `tag`."""
@@ -81,7 +83,10 @@ class _SyncMethods:
 
     def write_histograms(self, step: Step, mapping: NamedArrays, *, prefix: str = "") -> None:
         """Write a histogram of each array, such as those of `model.named_parameters()`."""
-        self._write_several(mixed.histogram_calls, step, mapping, prefix)
+        if self._handle.enabled:
+            self._handle.check_open()
+            tags = self._handle.encoder.tags
+            self._write_several(mixed.histogram_calls(tags, step, mapping, prefix))
 
     def write_image(
         self,
@@ -222,13 +227,9 @@ class _SyncMethods:
         if log.enabled:
             log.put_blocking(log.encoder.submit(step, make_draft, *inputs), wait=self._waits)
 
-    def _write_several(self, plan: Callable[..., list[mixed.Call]], *inputs: Any) -> None:
-        log = self._handle
-        if not log.enabled:
-            return
-        log.check_open()
+    def _write_several(self, calls: list[mixed.Call]) -> None:
         failure = None
-        for call in plan(log.encoder.tags, *inputs):
+        for call in calls:
             try:
                 call(self)
             except WriteError as error:  # that event is queued, and the others must be too

@@ -164,8 +164,12 @@ class AsyncEventWriter(AsyncWriter):
         """
         if type(mapping) is dict and scalar.PLAIN_NUMBERS.issuperset(map(type, mapping.values())):
             await self.write_scalars(step, mapping, prefix=prefix)
+        elif self._handle.enabled:
+            await self._write_several(
+                mixed.log_calls(self._handle.encoder.tags, step, mapping, prefix)
+            )
         else:
-            await self._write_several(mixed.log_calls, step, mapping, prefix)
+            await self._write_several(mixed.disabled_calls(mapping))
 
     async def write_scalar(self, tag: str, step: Step, value: Scalar) -> None:
         """Add one point to the chart `tag`. The step comes before the value, unlike in PyTorch.
@@ -234,7 +238,10 @@ class AsyncEventWriter(AsyncWriter):
             mapping: Tags and their arrays: a mapping, which may nest, or pairs. None is skipped.
             prefix: Put before each tag, with a `/`.
         """
-        await self._write_several(mixed.histogram_calls, step, mapping, prefix)
+        if self._handle.enabled:
+            self._handle.check_open()
+            tags = self._handle.encoder.tags
+            await self._write_several(mixed.histogram_calls(tags, step, mapping, prefix))
 
     async def write_image(
         self,
@@ -470,13 +477,9 @@ class AsyncEventWriter(AsyncWriter):
         if log.enabled:
             await log.put(log.encoder.submit(step, make_draft, *inputs))
 
-    async def _write_several(self, plan: Callable[..., list[mixed.Call]], *inputs: Any) -> None:
-        log = self._handle
-        if not log.enabled:
-            return
-        log.check_open()
+    async def _write_several(self, calls: list[mixed.Call]) -> None:
         failure = None
-        for call in plan(log.encoder.tags, *inputs):
+        for call in calls:
             try:
                 await call(self)
             except WriteError as error:  # that event is queued, and the others must be too

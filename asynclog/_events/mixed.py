@@ -14,7 +14,6 @@ from asynclog._events.tags import TagTable
 from asynclog._summaries import histogram, image, scalar, text
 from asynclog._summaries.draft import Draft, invalid, reading_input, show
 from asynclog._summaries.inputs import cells, pixels
-from asynclog._summaries.inputs.arrays import as_real_array
 from asynclog.errors import InvalidValueError
 from asynclog.meta import Step, resolve
 
@@ -31,7 +30,7 @@ def log_calls(tags: TagTable, step: Any, mapping: Any, prefix: Any) -> list[Call
     calls: list[Call] = []
     for tag, value in values.items():
         with reading_input(tag):
-            if hasattr(value, "_put_back"):  # a `Metrics`
+            if _is_metrics(value):
                 calls.append(methodcaller("write_metrics", when, value, prefix=tag))
             elif _is_number(value) and not _continues_histogram(tags, tag, value):
                 numbers[tag] = value
@@ -39,6 +38,15 @@ def log_calls(tags: TagTable, step: Any, mapping: Any, prefix: Any) -> list[Call
                 calls.append(_draft_call(tags, when, _draft_of(tag, value)))
     # The numbers go first, since `write_scalars` is what checks them.
     return [methodcaller("write_scalars", when, numbers), *calls]
+
+
+def disabled_calls(mapping: Any) -> list[Call]:
+    """A disabled writer checks nothing, but it empties a `Metrics` as any other writer does."""
+    try:
+        values = scalar.flatten(mapping, "").values()
+    except InvalidValueError:
+        return []
+    return [methodcaller("write_metrics", 0, value) for value in values if _is_metrics(value)]
 
 
 def histogram_calls(tags: TagTable, step: Any, named: Any, prefix: Any) -> list[Call]:
@@ -54,10 +62,16 @@ def _draft_call(tags: TagTable, when: Step, draft: Draft) -> Call:
     return methodcaller("_write", when, lambda: draft)
 
 
+def _is_metrics(value: Any) -> bool:
+    return hasattr(value, "_put_back")  # its module is in a later layer
+
+
 def _is_number(value: Any) -> bool:
-    if hasattr(value, "shape"):
-        return math.prod(value.shape) == 1 and not cells.is_frame(value)
-    return hasattr(value, "__float__") and not isinstance(value, str)
+    if not hasattr(value, "shape"):
+        return hasattr(value, "__float__")
+    # Only NumPy's dtypes have a kind. bfloat16's is V.
+    is_real = getattr(getattr(value, "dtype", None), "kind", "f") in "biufV"
+    return is_real and math.prod(value.shape) == 1 and not cells.is_frame(value)
 
 
 def _continues_histogram(tags: TagTable, tag: str, value: Any) -> bool:
@@ -79,8 +93,11 @@ def _draft_of(tag: str, value: Any) -> Draft:
         return image.draft(tag, value, None, None, "png")
     if cells.is_frame(value) or (is_list and cells.are_records(value)):
         return text.table_draft(tag, value, None)
+    # NumPy would read a list of PIL images as numbers.
+    if is_list and value and pixels.is_picture_object(value[0]):
+        raise invalid(tag, "log takes one image; use write_image_list or write_video for several")
     try:
-        return histogram.draft(tag, as_real_array(tag, value) if is_list else value)
+        return histogram.draft(tag, value)
     except InvalidValueError as error:
         problem = f"log cannot tell what {show(value)} is; use {_method_for(value)}"
         raise invalid(tag, problem) from error
@@ -89,9 +106,7 @@ def _draft_of(tag: str, value: Any) -> Draft:
 def _method_for(value: Any) -> str:
     if isinstance(value, bytes | bytearray | memoryview):
         return "write_image or write_audio for a file's bytes"
-    if isinstance(value, list | tuple) and all(map(pixels.is_picture_object, value)):
-        return "write_image_list or write_video"
-    if getattr(getattr(value, "dtype", None), "kind", "") == "c":
+    if isinstance(value, complex) or "complex" in str(getattr(value, "dtype", "")):
         return "write_tensor"
     if isinstance(value, Iterable):
         return "write_table for rows, or write_histogram for an array of real numbers"

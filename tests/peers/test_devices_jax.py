@@ -121,6 +121,14 @@ def test_the_next_step_may_donate_the_buffer(tmp_path, device):
     assert [np.max(value.value) for value in read_values(tmp_path)] == [0, 0, 1, 1, 2, 2]
 
 
+def test_an_old_jax_is_read_at_the_call(tmp_path, monkeypatch):
+    monkeypatch.setattr(jax, "__version_info__", (0, 5, 3))
+    monkeypatch.setattr(jax, "device_put", None)  # whose copy would not outlive a donation
+    with EventWriter(tmp_path) as writer:
+        writer.write_histogram("x", 0, jnp.ones(10**5))
+    assert [value.value.counts.sum() for value in read_values(tmp_path)] == [10**5]
+
+
 def test_shape_and_dtype_are_checked_at_the_call(tmp_path, device):
     with EventWriter(tmp_path) as writer:
         with pytest.raises(InvalidValueError, match="one number"):

@@ -1,4 +1,4 @@
-"""The Python blocks of each page run, in order and in one namespace, and its links work."""
+"""Each Python block of a page runs as pasted into a script, and the page's links work."""
 
 import os
 import re
@@ -10,16 +10,6 @@ import pytest
 from tests.support.environments import ROOT
 
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
-RUNNER = """
-import ast, asyncio, inspect, sys, warnings
-import asynclog
-warnings.simplefilter("error", asynclog.AsynclogWarning)
-loop, namespace = asyncio.new_event_loop(), {"__name__": "__main__"}
-for number, block in enumerate(sys.argv[1:], 1):
-    code = compile(block, f"block {number}", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-    if inspect.iscoroutine(result := eval(code, namespace)):
-        loop.run_until_complete(result)
-"""
 
 
 def blocks_of(page):
@@ -29,9 +19,14 @@ def blocks_of(page):
 @pytest.mark.parametrize("page", [*filter(blocks_of, PAGES)], ids=lambda page: page.name)
 def test_the_code_runs(page, tmp_path):
     offline = {**os.environ, "HF_HUB_OFFLINE": "1", "XDG_CACHE_HOME": str(tmp_path)}
-    command = [sys.executable, "-c", RUNNER, *blocks_of(page)]
-    result = subprocess.run(command, cwd=tmp_path, env=offline, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    # In order and in one folder, so that a block can read what an earlier one wrote.
+    for block in blocks_of(page):
+        (tmp_path / "pasted.py").write_text(block)
+        command = [sys.executable, "pasted.py"]
+        result = subprocess.run(command, cwd=tmp_path, env=offline, capture_output=True, text=True)
+        assert result.returncode == 0, block + result.stderr
+        says_it_warns = "warn" in block
+        assert says_it_warns or "AsynclogWarning" not in result.stderr, block + result.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -5,6 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
+from matplotlib.figure import Figure
 
 from asynclog import EventWriter, read_values
 from tests.support.logs import values_of
@@ -51,3 +52,18 @@ def test_bfloat16_weights_are_written_as_they_were_at_the_call(tmp_path):
     histogram = values_of(tmp_path)[0].histo
     assert (histogram.min, histogram.max) == (-1.5, 2.0**100)
     assert (tmp_path / "00000/embedding/tensors.tsv").read_text() == "-1.5\t1.2676506e+30\n"
+
+
+def test_log_places_frames_figures_and_tensors(tmp_path):
+    loss = torch.ones(1, requires_grad=True) * 2
+    values = {"pandas": pd.DataFrame({"a": [1]}), "polars": pl.DataFrame({"a": [1]})}
+    values |= {"series": pd.Series([1, 2]), "figure": Figure(), "loss": loss}
+    values |= {"weights": torch.ones(3, dtype=torch.bfloat16), "losses": [loss, loss]}
+    with EventWriter(tmp_path) as writer:
+        writer.log(0, values)
+    assert {value.tag: value.kind for value in read_values(tmp_path)} == {
+        **dict.fromkeys(["pandas", "polars"], "text"),
+        **dict.fromkeys(["series", "weights", "losses"], "histogram"),
+        "figure": "image",
+        "loss": "scalar",
+    }

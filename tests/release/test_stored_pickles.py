@@ -73,7 +73,7 @@ def test_writers(load, tmp_path):
 @pytest.mark.parametrize("load", FOLDERS[1:], indirect=True)
 def test_rows_and_metrics(load):
     (row,) = load("rows")
-    assert (type(row), row.hparams["optimizer/lr"], row.last_step) == (asynclog.RunRow, 0.5, 2)
+    assert (type(row), row.metrics["loss"], row.last_step) == (asynclog.RunRow, 0.25, 2)
     metrics = load("metrics")
     metrics.observe("loss", 7)
     expected = {"loss/count": 4, "loss/mean": 4, "loss/max": 7, "tokens/count": 5, "lr": 0.25}

@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from asynclog import AsynclogWarning, SummaryWriter, read_values
+from asynclog import AsynclogWarning, SummaryWriter, read_scalars, read_values
 from asynclog._summaries.inputs import pixels as picture_inputs
 from tests.summaries.gifs import play
 
@@ -167,3 +167,20 @@ def test_double_precision_is_kept_with_a_warning(writer):
     with pytest.warns(AsynclogWarning, match="load_fast=false"):
         writer.add_scalar("a", 0.1, 0, new_style=True, double_precision=True)
         assert written(writer)[0].value == 0.1
+
+
+def test_a_link_in_the_directory_is_followed_as_the_system_follows_it(tmp_path):
+    (tmp_path / "far" / "away").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "far" / "away")
+    with SummaryWriter(tmp_path / "link" / ".." / "run") as writer:
+        writer.add_scalar("x", 1.0, 0)
+        writer.add_scalars("y", {"a": 1.0}, 0)
+    assert set(read_scalars(tmp_path / "far")) == {"run", "run/y_a"}
+
+
+def test_images_from_a_generator_survive_a_tag_that_is_taken(tmp_path):
+    with SummaryWriter(tmp_path) as writer, pytest.warns(AsynclogWarning, match="x/image"):
+        writer.add_scalar("x", 1.0, 0)
+        writer.add_images("x", (np.zeros((3, 5, 6)) for _ in range(2)), 0)
+    (grid,) = read_values(tmp_path, tags=["x/image"])
+    assert grid.value.to_array().shape == (5, 12, 3)

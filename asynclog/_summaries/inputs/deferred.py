@@ -16,7 +16,7 @@ _OVERHEAD = 2048  # this object, and an open Pillow image with its header
 class DeferredArray:
     """Has an array's shape and dtype; `numpy.asarray` builds the array.
 
-    It owns a snapshot of the caller's value, such as a file's bytes, so a draft need not copy it.
+    It holds a snapshot of the caller's value, such as a file's bytes, so a draft need not copy it.
     """
 
     def __init__(

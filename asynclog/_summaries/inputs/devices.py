@@ -25,7 +25,7 @@ CUDA_SETTING = "ASYNCLOG_ASYNC_CUDA"
 
 _SMALL_BYTES = 16 * 2**10  # reading a ready array of this size is quicker than starting a copy
 _NUMPY_DTYPES = {np.dtype(code).name for code in "?bBhHiIqQefdFD"}
-_OLDEST_JAX = (0, 5)  # earlier ones may not copy in `device_put`
+_OLDEST_JAX = (0, 6)  # in earlier ones, the copy of `device_put` dies with a donated buffer
 _RELAXED_CAPTURE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 
 
@@ -52,7 +52,7 @@ def stand_in(value: Any) -> np.ndarray[Any, Any]:
 
 
 class DeviceValues:
-    """Owns some values for which `would_wait` holds, and after `start_copy` their copies."""
+    """Values for which `would_wait` holds. `start_copy` replaces them with their copies."""
 
     def __init__(self, values: Sequence[Any]) -> None:
         self._values = [_local_part(value) for value in values]
