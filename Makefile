@@ -8,6 +8,7 @@ BENCHMARKS ?= writing busy stall soak devices large_inputs metrics reading datas
 
 env = $(foreach name,$(1),.venvs/$(name)/.ready)
 python = .venvs/$(1)/bin/python
+pytest = $(python) -m pytest -q -n 3 --dist loadfile
 
 .PHONY: demo test test-all test-oldest test-newest lint bench protos
 
@@ -16,16 +17,19 @@ demo: $(call env,dev)
 	$(call python,dev) examples/demo.py $(DEMO_FLAGS)
 
 test: $(call env,dev)
-	$(call python,dev) -m pytest -q -n 3 --dist loadfile --ignore tests/peers
+	$(call pytest,dev) -m "not slow" --ignore tests/peers
 
 test-all: test $(call env,peers tensorflow mxnet s3)
+	$(call pytest,dev) -m slow --ignore tests/peers
 	$(call python,peers) -m pytest -q tests/peers
 
+# The oldest dependencies touch every part, so every part's quick tests run.
 test-oldest: $(call env,dev oldest)
-	$(call python,oldest) -m pytest -q -n 3 --dist loadfile --ignore tests/peers
+	$(call pytest,oldest) -m "not slow" --ignore tests/peers
 
+# What Python's version changes: the C API, threads, asyncio, fork and exit, typing and pickles.
 test-newest: $(call env,dev newest)
-	$(call python,newest) -m pytest -q -n 3 --dist loadfile --ignore tests/peers
+	$(call pytest,newest) tests/core tests/writer tests/release
 
 lint: $(call env,lint)
 	$(call python,lint) -m ruff check
@@ -45,7 +49,7 @@ $(call env,mxnet protos): interpreter = $(PYTHON_3_11)
 $(call env,oldest): interpreter = $(PYTHON_3_10)
 $(call env,newest): interpreter = $(PYTHON_3_14)
 
-.venvs/%/.ready: requirements/%.txt requirements/pytest.txt pyproject.toml
+.venvs/%/.ready: requirements/%.txt requirements/pytest.txt pyproject.toml $(wildcard asynclog/_c/*)
 	$(interpreter) -m venv .venvs/$*
 	$(call python,$*) -m pip install --quiet -r $<
 	touch $@

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.guard import sitecustomize as guard
-from tests.support.storage import restart_with_faulty_disk
+from tests.support.storage import FaultyDisk, restart_with_faulty_disk
 
 # A shell starts a background job with Ctrl-C ignored, and the tests' programs would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -44,3 +44,8 @@ def refusals(_surroundings):
         attempts = refusals.read_text()
         refusals.unlink()
         pytest.fail(f"the test tried to leave this machine:\n{attempts}")
+
+
+@pytest.fixture
+def disk(monkeypatch):
+    return FaultyDisk(monkeypatch)

@@ -1,11 +1,6 @@
 import pytest
 
-from tests.support.storage import FaultyDisk, StalledDisk
-
-
-@pytest.fixture
-def disk(monkeypatch):
-    return FaultyDisk(monkeypatch)
+from tests.support.storage import StalledDisk
 
 
 @pytest.fixture
