@@ -180,6 +180,7 @@ static PyObject *append(PyObject *self, PyObject *const *arguments, Py_ssize_t c
 typedef struct {
     PyObject *states;
     int64_t step;
+    double wall_time;
     uint8_t *values, *end, *limit; /* there are `EVENT_HEAD_BYTES` free before `values` */
     struct Move {
         StepState *state;
@@ -202,6 +203,18 @@ static bool is_integer(PyObject *value) {
 /* Each of these returns false to refuse the event, and may leave an exception set. */
 
 static bool begin_event(Event *event, PyObject *states, PyObject *step) {
+    if (PyTuple_CheckExact(step) && PyTuple_GET_SIZE(step) == 2) {
+        PyObject *seconds = PyTuple_GET_ITEM(step, 1);
+        step = PyTuple_GET_ITEM(step, 0);
+        event->wall_time = PyFloat_CheckExact(seconds) ? PyFloat_AS_DOUBLE(seconds) : NAN;
+        if (!(event->wall_time >= 0 && event->wall_time < 1e11)) /* from there, it is no seconds */
+            return false;
+    } else {
+        struct timespec now;
+        clock_gettime(CLOCK_REALTIME, &now);
+        /* Rounded as `time.time` rounds, so that the two never disagree about what came first. */
+        event->wall_time = (double)(now.tv_sec * INT64_C(1000000000) + now.tv_nsec) / 1e9;
+    }
     if (!PyDict_CheckExact(states) || !is_integer(step))
         return false;
     event->states = states;
@@ -284,12 +297,8 @@ static bool add_mapping(Event *event, PyObject *mapping, char *path, Py_ssize_t 
 static PyObject *send_event(PyObject *self, Event *event, bool is_fine, bool waits) {
     Receipt receipt = {.outcome = REFUSED};
     if (is_fine && event->count) {
-        struct timespec now;
-        clock_gettime(CLOCK_REALTIME, &now);
-        /* Rounded as `time.time` rounds, so that the two never disagree about what came first. */
-        double wall_time = (double)(now.tv_sec * INT64_C(1000000000) + now.tv_nsec) / 1e9;
         size_t size = (size_t)(event->end - event->values);
-        uint8_t *payload = prepend_event_head(event->values, size, wall_time, event->step);
+        uint8_t *payload = prepend_event_head(event->values, size, event->wall_time, event->step);
         receipt = add(self, payload, (size_t)(event->end - payload), waits);
     } else {
         PyErr_Clear();

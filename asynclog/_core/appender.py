@@ -281,7 +281,10 @@ class Appender:
             self.pending_bytes = 0
 
 
-IS_COMPILED = False
 if not TYPE_CHECKING and not os.environ.get("ASYNCLOG_PURE_PYTHON"):
     with contextlib.suppress(ImportError):
-        IS_COMPILED = True
+        from asynclog import _native
+
+        Appender, StepState = _native.Appender, _native.StepState
+
+IS_COMPILED = Appender.__module__ != __name__
