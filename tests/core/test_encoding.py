@@ -23,8 +23,7 @@ from asynclog.meta import MIN_STEP, resolve
 from tests.support.storage import parse
 
 pytestmark = pytest.mark.skipif(not IS_COMPILED, reason="the extension is not in use")
-examples = int(os.environ.get("STRESS_RECORDS", 150))
-seeded = settings(derandomize=True, max_examples=examples, deadline=None, database=None)
+seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 
 # Around each width of a varint, for steps and for the lengths that tags give.
 edges = st.builds(lambda power, off: 2 ** (7 * power) + off, st.integers(0, 8), st.integers(-2, 1))

@@ -114,7 +114,8 @@ def restart_with_faulty_disk(config):
     if not library.exists():
         library.parent.mkdir(exist_ok=True)
         draft = library.with_suffix(f".{os.getpid()}")
-        subprocess.run(["cc", "-shared", "-fPIC", "-o", draft, source, "-pthread"], check=True)
+        command = ["cc", "-shared", "-fPIC", "-pthread", "-o", draft, source]
+        subprocess.run(command, env={**os.environ, "LD_PRELOAD": ""}, check=True)
         draft.replace(library)
     if capture := config.pluginmanager.getplugin("capturemanager"):
         capture.stop_global_capturing()
