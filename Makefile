@@ -10,7 +10,7 @@ env = $(foreach name,$(1),.venvs/$(name)/.ready)
 python = .venvs/$(1)/bin/python
 pytest = $(python) -m pytest -q -n 3 --dist loadfile
 
-.PHONY: demo test test-all test-oldest test-newest lint bench protos
+.PHONY: demo test test-all test-oldest test-newest test-sanitizers lint bench protos
 
 # DEMO_FLAGS=--unattended checks that TensorBoard shows the run, then exits.
 demo: $(call env,dev)
@@ -30,6 +30,9 @@ test-oldest: $(call env,dev oldest)
 # What Python's version changes: the C API, threads, asyncio, fork and exit, typing and pickles.
 test-newest: $(call env,dev newest)
 	$(call pytest,newest) tests/core tests/writer tests/release
+
+test-sanitizers: $(call env,dev)
+	tests/core/sanitize.sh $(call python,dev)
 
 lint: $(call env,lint)
 	$(call python,lint) -m ruff check
