@@ -58,6 +58,7 @@ __all__ = [
     "read_scalars",
     "read_values",
     "reduce_runs",
+    "runs_table",
 ]
 
 _publish(__name__, *map(globals().get, __all__))
@@ -80,7 +81,7 @@ if TYPE_CHECKING:
     )
     from asynclog.metrics import Metrics
     from asynclog.summary_writer import SummaryWriter
-    from asynclog.sweeps import RunRow, compare_runs
+    from asynclog.sweeps import RunRow, compare_runs, runs_table
 else:
     _HOMES = {
         "Aggregator": "_metrics.aggregator",
@@ -97,6 +98,7 @@ else:
         "copy_log": "_commands.copy",
         "merge_runs": "_metrics.merge",
         "reduce_runs": "_commands.reduce",
+        "runs_table": "sweeps",
     }
 
     def __getattr__(name: str) -> object:

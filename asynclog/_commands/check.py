@@ -144,11 +144,11 @@ def _copies(
     elif not name or os.path.isdir(target.name) or (kind == "log" and EVENT_FILE_MARK not in name):
         is_loadable = kind != "log" or EVENT_FILE_MARK in file.basename
         with new_folder(target) as draft:
-            yield [draft / (file.basename if is_loadable else _LOADABLE_NAME)]
+            yield [path_in(draft, file.basename if is_loadable else _LOADABLE_NAME)]
     else:
         names = [name, index] if (index := _index_name(name, kind)) else [name]
         with new_files(target.parent(), names) as draft:
-            yield [draft / name]
+            yield [path_in(draft, name)]
 
 
 def _copy_other_files(storage: Storage, selection: Selection, draft: Path) -> None:
@@ -158,7 +158,7 @@ def _copy_other_files(storage: Storage, selection: Selection, draft: Path) -> No
     others = [
         file
         for file in files
-        if not (draft / file.relative).exists()
+        if not path_in(draft, file.relative).exists()
         and next(filter(runs.__contains__, lineage(file.run)), file.run) in selection.runs
     ]
     with progress("copying", sum(file.size for file in others)) as advance:

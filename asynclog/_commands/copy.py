@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from asynclog._commands import options as shared
 from asynclog._commands import terminal
 from asynclog._commands.copy_embeddings import copy_embeddings
-from asynclog._commands.detection import log_files
+from asynclog._commands.detection import log_files, open_sources
 from asynclog._commands.outputs import new_event_file, new_folder, path_in, require_outside
 from asynclog._commands.terminal import counted, print_line, suggestion
 from asynclog._formats.tfrecord import FOOTER_BYTES, HEADER_BYTES, TFRECORD
@@ -128,8 +128,7 @@ def copy_log(
     )
     names = _check_names(rename)
     keep = None if keep is None else positive_count("keep", keep)
-    sources = source if isinstance(source, Iterable) and not isinstance(source, str) else [source]
-    storages = [open_storage(each, storage_options) for each in sources]
+    storages = open_sources(source, storage_options)
     target = open_storage(out, storage_options)
     files = _files_by_run(storages, selection, target)
 
@@ -191,8 +190,6 @@ def _files_by_run(
         for file in selection.files(log_files(storage)):
             files[file.run].append((storage, file))
         require_outside(target, storage)
-    if not storages:
-        raise InvalidValueError("the list of sources is empty")
     if not files:
         log_files(storages[0], selection)  # raises, and shows what a run is called
     return files

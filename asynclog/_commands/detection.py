@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 from asynclog._formats.recordio import MAGIC
 from asynclog._formats.signatures import describe_start, is_tfrecord
 from asynclog._formats.tfrecord_scan import FrameScanner
-from asynclog._io.storage import EVENT_FILE_MARK, Storage, StoredFile, event_files
+from asynclog._io.storage import EVENT_FILE_MARK, Storage, StoredFile, event_files, open_storage
+from asynclog._io.urls import Location, StorageOptions
 from asynclog._reading.decoding import parse_event
 from asynclog._reading.scanning import Inflater
 from asynclog._reading.selection import Selection
@@ -32,6 +34,17 @@ _USUAL_NAMES: dict[Format, str] = {
     "idx": r"idx\d-[a-z]+(\.(gz|xz))?$",
 }
 _MAX_IDX_DIMENSIONS = 8  # the magic number is weak, and more is likelier to be another format
+
+
+def open_sources(
+    source: Location | Iterable[Location], storage_options: StorageOptions | None
+) -> list[Storage]:
+    """One location, or each of a list."""
+    sources = source if isinstance(source, Iterable) and not isinstance(source, str) else [source]
+    storages = [open_storage(each, storage_options) for each in sources]
+    if not storages:
+        raise InvalidValueError("the list of sources is empty")
+    return storages
 
 
 def log_files(storage: Storage, selection: Selection | None = None) -> list[StoredFile]:

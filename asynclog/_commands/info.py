@@ -65,6 +65,7 @@ def run(options: Namespace) -> int:
             datasets = [survey_dataset(storage, file, kind, advance) for file, kind in found]
             folder = {"path": storage.name, "format": "folder", "files": datasets}
             report = folder if files[0].relative else datasets[0]
+    selection.warn_of_unmatched()
     if options.json:
         print(json.dumps(report, indent=2, allow_nan=False))
     elif is_log:

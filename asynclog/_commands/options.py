@@ -26,6 +26,7 @@ def _json_object(text: str) -> dict[str, Any]:
 
 _SHARED: dict[str, dict[str, Any]] = {
     "--runs": {**_LIST, "metavar": "GLOB", "help": "only runs such as 'sweep/*'"},
+    "--trials": {**_LIST, "metavar": "GLOB", "help": "these folders are trials, with all in them"},
     "--tags": {**_LIST, "metavar": "GLOB", "help": "only tags such as 'train/*'"},
     "--as-written": {"action": "store_true", "help": "keep the values that a resume replaced"},
     "--skip-damage": {

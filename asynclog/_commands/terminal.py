@@ -35,9 +35,7 @@ _NOT_TEXT = re.compile(
 
 _BARS, _ASCII_BARS = "▁▂▃▄▅▆▇█", "_.-~=+*#"
 _SPARKLINE_CELLS = 20
-_MAX_PADDED_WIDTH = 48  # one long tag must not widen every row
-_MIN_CUT_WIDTH = 20  # a name cut shorter than this says too little
-_GAP = "  "
+GAP = "  "
 
 
 def printable(text: str) -> str:
@@ -87,7 +85,7 @@ def json_number(number: float) -> float | str:
     return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
 
 
-def print_table(rows: Sequence[Sequence[str]], alignments: str, indent: str = _GAP) -> None:
+def print_table(rows: Sequence[Sequence[str]], alignments: str, indent: str = GAP) -> None:
     """`alignments` has `<` or `>` for each column. No cell is cut or wrapped."""
     from rich.console import Console
     from rich.table import Table
@@ -96,44 +94,12 @@ def print_table(rows: Sequence[Sequence[str]], alignments: str, indent: str = _G
     table = Table(box=None, show_header=False, pad_edge=False)
     cells = [[Text(printable(cell)) for cell in row] for row in rows]
     for column, alignment in zip(zip(*cells, strict=True), alignments, strict=True):
-        width = max(cell.cell_len for cell in column)  # given, since rich measures slowly
-        table.add_column(justify="left" if alignment == "<" else "right", width=width)
+        widest = max(cell.cell_len for cell in column)  # given, since rich measures slowly
+        table.add_column(justify="left" if alignment == "<" else "right", width=widest)
     for row in cells:
         table.add_row(*row)
     for line in Console(width=sys.maxsize).render_lines(table, pad=False):
         print((indent + "".join(segment.text for segment in line)).rstrip())
-
-
-def fit_table(
-    rows: Sequence[Sequence[str]], priority: Sequence[int], width: int
-) -> tuple[list[list[str]], list[int]]:
-    """Cut long cells, and then leave out the columns that come last in `priority`.
-
-    Returns the rows, no wider than `width` when printed, and the columns that they show.
-    """
-    cells = [[printable(cell) for cell in row] for row in rows]
-    needed = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-
-    def total(columns: Sequence[int], limit: int) -> int:
-        return sum(min(needed[column], limit) + len(_GAP) for column in columns) - len(_GAP)
-
-    count = 1
-    while count < len(priority) and total(priority[: count + 1], _MIN_CUT_WIDTH) <= width:
-        count += 1
-    shown = sorted(priority[:count])
-    limit = next((n for n in range(_MAX_PADDED_WIDTH, 0, -1) if total(shown, n) <= width), 1)
-    return [[_cut(row[column], limit) for column in shown] for row in cells], shown
-
-
-def _cut(text: str, width: int) -> str:
-    """Names in a sweep differ at their start or their end, so the middle goes."""
-    if _width(text) <= width:
-        return text
-    for size in range(min(width, len(text)), 0, -1):
-        cut = f"{text[: size // 3]}..{text[size // 3 - size :]}"
-        if _width(cut) <= width:
-            return cut
-    return "." * width
 
 
 def sparkline(values: NDArray[np.float64]) -> str:
@@ -168,7 +134,8 @@ def progress(action: str, total: int, *, enabled: bool = True) -> Iterator[Calla
         yield functools.partial(bars.advance, bars.add_task(action, total=total))
 
 
-def _width(text: str) -> int:
+def width(text: str) -> int:
+    """In cells of the terminal, of which a Chinese character takes two."""
     from rich.cells import cell_len
 
     return cell_len(text)

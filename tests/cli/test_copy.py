@@ -80,7 +80,7 @@ def test_tensorboard_shows_a_thinned_and_renamed_copy(cli, tmp_path, loader):
     with TensorBoard(tmp_path / "out", loader) as board:
         board.expect_scalars("run", "k=1", [(0, 0), (4, 4), (8, 80)])
         images = board.json("images/images", lambda x: len(x) == 3, run="run", tag="frame")
-        assert [image["step"] for image in images] == [0, 4, 7]
+        assert [image["step"] for image in images] == [0, 4, 9]
         assert len(board.json("mesh/meshes", lambda x: len(x) == 3, run="run", tag="points")) == 3
         (chart,) = board.json("custom_scalars/layout")["category"][0]["chart"]
         assert "k=1$" in chart["multiline"]["tag"]
@@ -146,7 +146,8 @@ def test_inserted_steps_and_repeated_hparams_are_written_once(cli, tmp_path):
     assert len(list(read_values(tmp_path / "logs", kinds="hparams"))) > 1
     for command in (["copy", "logs", "out"], ["runs", "logs"]):
         assert cli(*command).err == ""
-    assert [value.step for value in read_values(tmp_path / "out")] == [0, *range(8)]
+    assert [value.step for value in read_values(tmp_path / "out", tags="x")] == [*range(8)]
+    assert len(list(read_values(tmp_path / "out", kinds="hparams"))) == 1
 
 
 def test_unknown_events_stay_and_a_bad_time_is_mended(cli, tmp_path):

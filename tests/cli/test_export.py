@@ -91,7 +91,7 @@ def test_media_become_files_with_an_index(cli, tmp_path):
         tensor_value("weights", [1.5]),
     ]
     write(tmp_path / "logs/a/b", event(7, *values))
-    assert cli("export", "logs", "--media", "out").out == ""
+    assert cli("export", "logs", "--media", "out", "--as-written").out == ""
     files = snapshot(tmp_path / "out")
     assert [row["file"] for row in rows(files.pop("index.csv").decode())] == [
         "a_b/val_frame/00000007.png",

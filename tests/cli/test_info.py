@@ -49,10 +49,10 @@ def test_json_is_strict_and_keeps_tags_exact(cli, tmp_path):
 
 def test_control_characters_never_reach_the_terminal(cli, tmp_path):
     tag = "a\x1b]0;x\x07\x9b\r\n\u202e"
-    write(tmp_path / "run\x1b[2J", scalar(tag, 1, 0), scalar(tag, 0, 0))
-    shown = cli("info", ".")
+    write(tmp_path / "run\x1b[2J", scalar(tag, 1, 0))
+    shown = cli("info", ".", "--tags", "a*", "b")
     assert r"a\x1b]0;x\x07\x9b\r\n\u202e" in shown.out
-    assert "--as-written keeps them" in shown.err
+    assert r"the nearest is 'a\x1b" in shown.err
     assert (shown.out + shown.err).replace("\n", "").isprintable()
 
 

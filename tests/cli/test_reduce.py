@@ -29,7 +29,7 @@ def test_uneven_runs_use_what_is_there_and_say_so(cli, tmp_path):
     write(tmp_path / "logs/a", *curve("x", [1, 1, math.inf, 7]), scalar("y", 0, 5))
     write(tmp_path / "logs/b", scalar("x", 0, 99), *curve("x", [3, math.nan, 0]))
     said = cli("reduce", "logs", "out").err
-    assert all(part in said for part in ("runs have 'y'", "NaN in 'x'", "steps of 'x'"))
+    assert all(part in said for part in ("trials have 'y'", "NaN in 'x'", "steps of 'x'"))
     found = statistics(tmp_path / "out", "x")
     assert found["mean"] == [(0, 2), (1, 1), (2, math.inf), (3, 7)]
     assert [step for step, _ in found["std"]] == [0, 2]
@@ -43,7 +43,7 @@ def test_each_setting_gets_a_folder(cli, tmp_path):
             write(run, *curve("x", [number + seed] * 2))
             write(run / "sub", hparams(**{"opt/k": setting, "seed": seed}), scalar("best", 0, seed))
     write(tmp_path / "logs/none", scalar("x", 1, 9))
-    assert "only the run 'none'" in cli("reduce", "logs", "out", "--group-by", "opt/k").err
+    assert "only the trial 'none'" in cli("reduce", "logs", "out", "--group-by", "opt/k").err
     means = read_scalars(tmp_path / "out", runs="*/mean")
     assert {run: tags["x"].values[-1] for run, tags in means.items()} == {
         "opt.k=1/mean": 1,
@@ -62,8 +62,11 @@ def test_training_and_validation_are_not_averaged_together(cli, tmp_path):
         write(tmp_path / f"logs/{seed}/train", scalar("loss", 0, seed))
         write(tmp_path / f"logs/{seed}/validation", scalar("loss", 0, 10 + seed))
     cli("reduce", "logs", "out", "--group-by", "lr")
-    found = statistics(tmp_path / "out/lr=1", "loss")
-    assert (found["train/mean"], found["validation/mean"]) == ([(0, 1)], [(0, 11)])
+    mean = read_scalars(tmp_path / "out/lr=1")["mean"]
+    assert {tag: points(each) for tag, each in mean.items()} == {
+        "train/loss": [(0, 1)],
+        "validation/loss": [(0, 11)],
+    }
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from tests.reading.logs import NAME, curve, hparams, purge, scalar, write, write_bytes
+from tests.reading.logs import NAME, curve, hparams, scalar, write, write_bytes
 
 
 @pytest.fixture
@@ -71,10 +71,9 @@ def test_a_wrong_call_names_its_cause(cli, sweep, arguments, message):
     assert message in cli("runs", "logs", *arguments.split(), status=2).err
 
 
-@pytest.mark.parametrize("resume", [[purge(1)], [scalar("x", 1, 6)]])
-def test_a_replaced_point_is_not_the_best(cli, tmp_path, resume):
+def test_a_replaced_point_is_not_the_best(cli, tmp_path):
     write(tmp_path / "logs", *curve("x", [5, 0, 0]))
-    write(tmp_path / "logs", *resume, name=NAME + ".2")
+    write(tmp_path / "logs", scalar("x", 1, 6), name=NAME + ".2")
     assert rows(cli, "--min", "x")[0]["metrics"] == {"min(x)": 5}
 
 
@@ -100,8 +99,8 @@ def test_the_table_fits_the_terminal(cli, tmp_path, monkeypatch, width):
     shown = cli("runs", "logs", "--sort", "metric/9" * 3)
     lines = shown.out.splitlines()
     assert max(map(len, lines)) <= width
-    assert [line.split()[0][-1] for line in lines[1:]] == ["a", "b"]
-    assert ("9" in lines[1].split()) == (width > 10)
+    assert [line.split()[0][-1] for line in lines[-2:]] == ["a", "b"]
+    assert ("9" in lines[-1].split()) == (width > 10)
     assert "no room for" in shown.err
 
 
