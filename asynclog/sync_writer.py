@@ -49,19 +49,14 @@ class _SyncMethods:
     def write_scalar(self, tag: str, step: Step, value: Scalar) -> None:
         """Add one point to the chart `tag`."""
         log = self._handle
-        may_offer = log.is_buffered or not self._waits
-        if may_offer and (now := log.encoder.offer_scalar(tag, step, value, log.offer)):
-            if now > log.yield_gil_at:
-                log.yield_gil()
-        elif log.enabled:
+        if log.enabled:
             log.put_blocking(log.encoder.scalar(tag, step, value), wait=self._waits)
 
     def write_scalars(self, step: Step, mapping: Mapping[str, Any], *, prefix: str = "") -> None:
         """Add a point to many charts, as one event."""
         log = self._handle
         if log.enabled:
-            with reading_input():
-                record = log.encoder.scalars(step, mapping, prefix)
+            record = log.encoder.scalars(step, mapping, prefix)
             if record is None:
                 log.check_open()
             else:

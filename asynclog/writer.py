@@ -8,7 +8,6 @@ from typing import Any
 from asynclog._core.async_writer import AsyncWriter
 from asynclog._core.config import combine
 from asynclog._core.streams import AsyncStreamSink
-from asynclog._core.waiting import burst
 from asynclog._events import mixed
 from asynclog._events.arguments import Chart, Gathered, NamedArrays, Scalar
 from asynclog._events.log import EventLog
@@ -178,10 +177,7 @@ class AsyncEventWriter(AsyncWriter):
             value: A number or an array of one element, stored as a float32.
         """
         log = self._handle
-        if log.is_buffered and (now := log.encoder.offer_scalar(tag, step, value, log.offer)):
-            if now > burst.ends_at:
-                await log.yield_to_loop()
-        elif log.enabled:
+        if log.enabled:
             await log.put(log.encoder.scalar(tag, step, value))
 
     async def write_scalars(
@@ -195,8 +191,7 @@ class AsyncEventWriter(AsyncWriter):
         """
         log = self._handle
         if log.enabled:
-            with reading_input():
-                record = log.encoder.scalars(step, mapping, prefix)
+            record = log.encoder.scalars(step, mapping, prefix)
             if record is None:
                 log.check_open()
             else:

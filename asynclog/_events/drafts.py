@@ -3,35 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from asynclog._formats import wire
-from asynclog._summaries import scalar
 from asynclog._summaries.draft import Draft, Note
-from asynclog._summaries.inputs import devices
-
-
-def of_scalars(template: scalar.Template, numbers: dict[str, Any], pending: list[str]) -> Draft:
-    """The `pending` tags have values on a device, and the others are plain numbers."""
-    values = devices.DeviceValues([numbers[tag] for tag in pending])
-    known = numbers | dict.fromkeys(pending)
-
-    def encode(note: Note, values: devices.DeviceValues, *_: object) -> wire.Parts:
-        for tag, copy in zip(pending, values.copies(), strict=True):
-            known[tag] = scalar.as_float32(note, tag, copy)
-        return [template.fill([*known.values()])]
-
-    # A device gives even one number a block of memory, and a buffer object to go with it.
-    size = 1024 * len(pending)
-    return Draft(
-        scalar.KIND,
-        tuple(numbers),
-        encode,
-        (values,),
-        held_bytes=size,
-        label=pending[0],
-        device_values=values,
-    )
 
 
 def joined(scalars: bytes, drafts: Sequence[Draft], tags: tuple[str, ...]) -> Draft:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from time import time
 from typing import Any
 
 from asynclog._core.records import Record
-from asynclog._events import drafts
+from asynclog._events import drafts, scalars
 from asynclog._events.arguments import Gathered
-from asynclog._events.tags import MAX_REMEMBERED, TagState, TagTable
+from asynclog._events.tags import TagTable
 from asynclog._formats import wire
 from asynclog._formats.codec import check_payload_size
 from asynclog._formats.tfrecord import TFRECORD
@@ -25,9 +24,7 @@ from asynclog._summaries import (
     text,
 )
 from asynclog._summaries.draft import Draft, Note, check_tag, invalid, reading_input
-from asynclog._summaries.inputs import devices
 from asynclog._summaries.inputs.messages import as_message
-from asynclog._summaries.scalar import PLAIN_NUMBERS, Template
 from asynclog.errors import InvalidValueError
 from asynclog.meta import resolve
 from asynclog.proto import Event, SessionLog
@@ -41,7 +38,7 @@ _LEGACY_KINDS = {
 
 
 class EventEncoder:
-    """Owns a writer's table of tags, and the byte templates of its scalars.
+    """Makes one writer's records, and keeps its table of tags.
 
     `on_run_setting(kind, payload)` is told of hparams and layouts, on the worker.
     """
@@ -59,78 +56,20 @@ class EventEncoder:
         self._on_run_setting = on_run_setting
         self.tags = tags or TagTable(note)
         self.has_hparams = False
-        self._single: dict[str, tuple[TagState, scalar.SingleTemplate]] = {}
-        self._several: dict[tuple[str, ...], tuple[list[TagState], Template]] = {}
-        self._templated_tags = 0
         self._first_hparams: object = None
 
-    def offer_scalar(
-        self, tag: Any, step: Any, value: Any, offer: Callable[[bytes], bool]
-    ) -> float:
-        """The quickest way for the usual buffered scalar.
-
-        Returns the event's wall time; or 0 if it was not taken, and then nothing has changed.
-        """
-        try:
-            state, template = self._single[tag]
-            if type(step) is int and state.last_step < step and type(value) in PLAIN_NUMBERS:
-                now = time()
-                high_bits, middle, pack = template.block
-                if step >> 7 == high_bits:  # `template.event`, without the cost of the call
-                    payload = pack(0x09, now, 0x10, step & 127 | 128, middle, value)
-                else:
-                    payload = template.event(now, step, value)
-                if offer(payload):
-                    state.last_step = step
-                    return now
-        except (KeyError, TypeError, *scalar.OUT_OF_RANGE):
-            pass
-        return 0.0
-
     def scalar(self, tag: Any, step: Any, value: Any) -> Record:
-        # The usual call, with a known tag, a rising step and a plain number, ends in this block.
-        try:
-            state, template = self._single[tag]
-            if type(step) is int and state.last_step < step and type(value) in PLAIN_NUMBERS:
-                payload = template.event(time(), step, value)
-                state.last_step = step
-                return payload
-        except (KeyError, TypeError, *scalar.OUT_OF_RANGE):
-            pass
         with reading_input(tag):
             tag = check_tag(tag)
             step, wall_time = _resolve_for(tag, step)
-            if devices.would_wait(value):
-                return self._scalars_on_device(wall_time, step, {tag: value}, [tag])
-            number = scalar.as_float32(self._note, tag, value)
-        if (known := self._single.get(tag)) is None:
-            known = self.tags.claim((tag,), scalar.KIND)[0], scalar.SingleTemplate(tag)
-            self._make_room_for(1)
-            self._single[tag] = known
-        state, template = known
-        self.tags.advance((state,), step)
-        return template.event(wall_time, step, number)
+            return self._scalar_record(wall_time, step, {tag: value})
 
     def scalars(self, step: Any, mapping: Any, prefix: Any) -> Record | None:
-        is_flat = type(mapping) is dict and prefix == "" and _all_plain(mapping)
-        if not (is_flat and (known := self._several.get(tuple(mapping)))):
-            mapping = scalar.flatten(mapping, prefix)
-            known = self._several.get(tuple(mapping))
-        step, wall_time = resolve(step)
-        numbers = [*mapping.values()]
-        if not numbers:
-            return None
-        if known is None or not (is_flat or _all_plain(mapping)):
-            if pending := [tag for tag, value in mapping.items() if devices.would_wait(value)]:
-                return self._scalars_on_device(wall_time, step, mapping, pending)
-            numbers = self._convert(mapping)
-        states, template = known or self._learn(tuple(map(check_tag, mapping)))
-        try:
-            body = template.fill(numbers)
-        except scalar.OUT_OF_RANGE:
-            body = template.fill(self._convert(mapping))
-        self.tags.advance(states, step)
-        return wire.event_head(wall_time, step) + body
+        with reading_input():
+            flat = scalar.flatten(mapping, prefix)
+            step, wall_time = resolve(step)
+            values = {check_tag(tag): value for tag, value in flat.items()}
+            return self._scalar_record(wall_time, step, values) if values else None
 
     def metrics(self, step: Any, taken: Gathered, prefix: Any) -> Draft | None:
         step, wall_time = resolve(step)
@@ -142,8 +81,8 @@ class EventEncoder:
             self.tags.check(draft.tags[0], draft.kind)
         states, body = [], b""
         if numbers:
-            known = self._several.get(tuple(numbers)) or self._learn(tuple(map(check_tag, numbers)))
-            states, body = [*known[0]], known[1].fill(self._convert(numbers))
+            body = scalars._body(self._note, {check_tag(tag): numbers[tag] for tag in numbers})
+            states = self.tags.claim(tuple(numbers), scalar.KIND)
         for draft in others:
             states += self.tags.claim(draft.tags, draft.kind)
         if not states:
@@ -214,36 +153,12 @@ class EventEncoder:
         self.tags.advance(states, step)
         return draft
 
-    def _scalars_on_device(
-        self, wall_time: float, step: int, mapping: dict[str, Any], pending: list[str]
-    ) -> Record:
-        values = {tag: mapping[tag] for tag in pending}
-        checked = mapping | {tag: devices.stand_in(value) for tag, value in values.items()}
-        numbers = dict(zip(mapping, self._convert(checked), strict=True))
-        _, template = self._several.get(tuple(mapping)) or self._learn(
-            tuple(map(check_tag, mapping))
-        )
-        draft = drafts.of_scalars(template, numbers | values, pending)
-        return self._stamp(wall_time, step, draft)
-
-    def _convert(self, mapping: Mapping[str, Any]) -> list[float]:
-        return [scalar.as_float32(self._note, tag, value) for tag, value in mapping.items()]
-
-    def _learn(self, tags: tuple[str, ...]) -> tuple[list[TagState], Template]:
-        template = Template(tags)
-        known = self.tags.claim(tags, scalar.KIND), template
-        self._make_room_for(len(tags))
-        self._several[tags] = known
-        return known
-
-    def _make_room_for(self, tags: int) -> None:
-        self._templated_tags += tags
-        if self._templated_tags > MAX_REMEMBERED:
-            self._single, self._several, self._templated_tags = {}, {}, tags
-
-
-def _all_plain(mapping: dict[str, Any]) -> bool:
-    return PLAIN_NUMBERS.issuperset(map(type, mapping.values()))
+    def _scalar_record(self, wall_time: float, step: int, values: dict[str, Any]) -> Record:
+        body = scalars.encode(self._note, values)
+        if isinstance(body, Draft):
+            return self._stamp(wall_time, step, body)
+        self.tags.advance(self.tags.claim(tuple(values), scalar.KIND), step)
+        return wire.event_head(wall_time, step) + body
 
 
 def _resolve_for(tag: Any, step: Any) -> tuple[int, float]:

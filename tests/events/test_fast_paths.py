@@ -30,7 +30,6 @@ WALL_TIME = 1_700_000_000.25
 
 @pytest.fixture(autouse=True)
 def fixed_clock(monkeypatch):
-    monkeypatch.setattr(encoder, "time", lambda: WALL_TIME)
     monkeypatch.setattr("asynclog.meta.time.time", lambda: WALL_TIME)
 
 
@@ -43,20 +42,16 @@ def built(step, *values):
 
 
 def encoded(tag, step, draft):
-    return b"".join(new_encoder().summary(step, lambda: draft, tag).snapshot().encode())
+    return b"".join(new_encoder().submit(step, lambda: draft).snapshot().encode())
 
 
 @seeded
 @given(tags, st.lists(st.tuples(steps, floats), min_size=1, max_size=6))
 def test_scalar(tag, points):
-    events, awaited = new_encoder(), new_encoder()
-    neighbours = [(min(step + 1, 2**63 - 1), value) for step, value in points]
-    for step, value in sorted(points + neighbours):
+    events = new_encoder()
+    for step, value in points:
         expected = built(step, {"tag": tag, "simple_value": value})
-        offered = []
-        if not events.offer_scalar(tag, step, value, lambda p, to=offered: not to.append(p)):
-            offered.append(events.scalar(tag, step, value))
-        assert offered == [expected.SerializeToString()] == [awaited.scalar(tag, step, value)]
+        assert events.scalar(tag, step, value) == expected.SerializeToString()
 
 
 @seeded
@@ -104,12 +99,12 @@ def test_image(tag, step, picture):
     assert encoded(tag, step, draft) == expected.SerializeToString()
 
 
-@pytest.mark.parametrize("deflate", [png.zlib, zlib], ids=["installed", "standard"])
+@pytest.mark.parametrize("deflate", [png.fast_zlib, zlib], ids=["installed", "standard"])
 @seeded
 @given(pictures)
 def test_png_decodes_to_the_same_pixels_in_pillow(deflate, picture):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(png, "zlib", deflate)
+        patch.setattr(png, "fast_zlib", deflate)
         data = b"".join(png.encode(picture))
     Image.open(io.BytesIO(data)).verify()  # the checksums of the chunks
     np.testing.assert_array_equal(np.atleast_3d(Image.open(io.BytesIO(data))), picture)
