@@ -68,7 +68,6 @@ if TYPE_CHECKING:
     from asynclog import idx, recordio, tfrecord  # noqa: F401
     from asynclog._commands.copy import copy_log
     from asynclog._commands.reduce import reduce_runs
-    from asynclog._metrics.aggregator import Aggregator
     from asynclog._metrics.merge import merge_runs
     from asynclog._reading import follow, read_events, read_hparams, read_scalars, read_values
     from asynclog.logged import (
@@ -79,12 +78,12 @@ if TYPE_CHECKING:
         ScalarLog,
         ScalarSeries,
     )
-    from asynclog.metrics import Metrics
+    from asynclog.metrics import Aggregator, Metrics
     from asynclog.summary_writer import SummaryWriter
     from asynclog.sweeps import RunRow, compare_runs, runs_table
 else:
     _HOMES = {
-        "Aggregator": "_metrics.aggregator",
+        "Aggregator": "metrics",
         "LoggedAudio": "logged",
         "LoggedHistogram": "logged",
         "LoggedImage": "logged",

@@ -69,8 +69,8 @@ class _SyncMethods:
             with log.taking(step, metrics, prefix) as record:
                 if record is not None:
                     log.put_blocking(record, wait=self._waits)
-        elif hasattr(metrics, "_take"):
-            metrics._take()
+        elif hasattr(metrics, "_put_back"):
+            metrics.take()
 
     def write_histogram(self, tag: str, step: Step, values: Any) -> None:
         """Write the distribution of an array's finite values."""

@@ -212,8 +212,8 @@ class AsyncEventWriter(AsyncWriter):
             with log.taking(step, metrics, prefix) as record:
                 if record is not None:
                     await log.put(record)
-        elif hasattr(metrics, "_take"):
-            metrics._take()
+        elif hasattr(metrics, "_put_back"):
+            metrics.take()
 
     async def write_histogram(self, tag: str, step: Step, values: Any) -> None:
         """Write the distribution of an array's finite values.

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, SupportsFloat
 
+from asynclog._summaries.draft import Draft, Note
 from asynclog._util.typing import Self
-from asynclog.proto import HistogramProto
 
 
 class _SupportsArray(Protocol):
@@ -22,11 +22,9 @@ Chart = str | re.Pattern[str] | Sequence[str | re.Pattern[str]] | Mapping[str, s
 class Gathered(Protocol):
     """A `Metrics`, as the writers use it. That class is in a later layer."""
 
-    def _take(self) -> Self: ...
+    def take(self) -> Self: ...
 
     def _put_back(self, taken: Self) -> None: ...
 
-    def _contents(
-        self, prefix: str
-    ) -> tuple[Mapping[str, float], Mapping[str, HistogramProto], Mapping[str, Any]]:
-        """The scalars, the histograms and the tables, by tag."""
+    def _draft(self, prefix: str, check: Callable[[str, str], None], note: Note) -> Draft | None:
+        """The event of what `take` gave, without the tags that `check(tag, kind)` refuses."""

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from asynclog._core.records import Record
-from asynclog._events import drafts, scalars
+from asynclog._events import scalars
 from asynclog._events.arguments import Gathered
 from asynclog._events.tags import TagTable
 from asynclog._formats import wire
@@ -21,7 +21,6 @@ from asynclog._summaries import (
     image,
     layout,
     scalar,
-    text,
 )
 from asynclog._summaries.draft import Draft, Note, check_tag, invalid, reading_input
 from asynclog._summaries.inputs.messages import as_message
@@ -71,27 +70,11 @@ class EventEncoder:
             values = {check_tag(tag): value for tag, value in flat.items()}
             return self._scalar_record(wall_time, step, values) if values else None
 
-    def metrics(self, step: Any, taken: Gathered, prefix: Any) -> Draft | None:
-        step, wall_time = resolve(step)
+    def metrics_draft(self, taken: Gathered, prefix: Any) -> Draft | None:
+        """A tag that holds another kind already is left out, with a warning."""
         scalar.flatten({}, prefix)  # which checks the prefix
-        numbers, histograms, tables = taken._contents(prefix)
-        others = [histogram.draft(tag, message) for tag, message in histograms.items()]
-        others += [text.table_draft(tag, rows, None) for tag, rows in tables.items()]
-        for draft in others:
-            self.tags.check(draft.tags[0], draft.kind)
-        states, body = [], b""
-        if numbers:
-            body = scalars._body(self._note, {check_tag(tag): numbers[tag] for tag in numbers})
-            states = self.tags.claim(tuple(numbers), scalar.KIND)
-        for draft in others:
-            states += self.tags.claim(draft.tags, draft.kind)
-        if not states:
-            return None
-        self.tags.advance(states, step)
-        tags = tuple(state.tag for state in states)
-        draft = drafts.joined(body, others, tags)
-        draft.wall_time, draft.step, draft.note = wall_time, step, self._note
-        return draft
+        prefix = prefix and check_tag(prefix).removesuffix("/") + "/"
+        return taken._draft(prefix, self.tags.check, self._note)
 
     def submit(self, step: Any, make_draft: Callable[..., Draft], *inputs: Any) -> Record:
         """The record of `make_draft(*inputs)`. The first input is the tag, if the kind has one."""
@@ -145,7 +128,13 @@ class EventEncoder:
     def _stamp(self, wall_time: float, step: int, draft: Draft) -> Record:
         if draft.saves_files and not self._has_folder:
             raise InvalidValueError(f"{draft.kind} are files in a run's folder; a stream has none")
-        states = self.tags.claim(draft.tags, draft.kind)
+        if draft.kinds is None:
+            states = self.tags.claim(draft.tags, draft.kind)
+        else:
+            states = []
+            for kind in set(draft.kinds.values()):
+                tags = [tag for tag, its_kind in draft.kinds.items() if its_kind == kind]
+                states += self.tags.claim(tags, kind)
         draft.wall_time, draft.step, draft.note = wall_time, step, self._note
         if draft.kind in (hparams.KIND, layout.KIND):
             self.has_hparams |= draft.kind == hparams.KIND

@@ -29,10 +29,11 @@ from asynclog._io import urls
 from asynclog._io.keys import guarded
 from asynclog._io.urls import Location
 from asynclog._summaries import hparams
-from asynclog._summaries.draft import Draft, reading_input, show
+from asynclog._summaries.draft import reading_input, show
 from asynclog.config import URL_SETTINGS, EventWriterConfig, refuse_settings
 from asynclog.errors import InvalidValueError, WriterClosedError
-from asynclog.meta import Step
+from asynclog.meta import Step, resolve
+from asynclog.proto import Event
 
 _DIRECTORY_SETTINGS = ("max_files", "max_file_bytes", *URL_SETTINGS)
 _PLAIN_URL = re.compile(r"[^:/]+://[^?:]+/[^?:]*")  # no query and no chain, which follow the path
@@ -167,24 +168,34 @@ class EventLog(Handle):
         self.encoder.retract(record)
 
     @contextlib.contextmanager
-    def taking(self, step: Step, metrics: Gathered, prefix: str) -> Iterator[Draft | None]:
+    def taking(self, step: Step, metrics: Gathered, prefix: str) -> Iterator[Record | None]:
         """What `metrics` has gathered, as a record. It goes back unless the record is accepted."""
-        if not hasattr(metrics, "_take"):
+        if not hasattr(metrics, "_put_back"):
             raise InvalidValueError(
                 f"expected a Metrics, got {show(metrics)}; write_scalars takes a mapping"
             )
         self.check_open()
-        taken, record = metrics._take(), None
+        with reading_input():
+            step = resolve(step)
+        taken = metrics.take()
+        draft, goes_back = None, True
         try:
-            with reading_input():
-                record = self.encoder.metrics(step, taken, prefix)
+            draft = self.encoder.metrics_draft(taken, prefix)
+            record = None if draft is None else self.encoder.submit(step, lambda: draft)
+            goes_back = False
             yield record
         except WriterClosedError:
-            record = None
+            goes_back = True
             raise
         finally:
-            if record is None or record.was_refused:
+            if goes_back or (draft is not None and draft.was_refused):
                 metrics._put_back(taken)
+        if draft is None:  # no write has emitted the warnings about refused tags
+            self.warnings.emit()
+
+    def last_events(self, size: int) -> Iterator[Event]:
+        """Those of the run's last `size` bytes. This reads storage, and may raise `OSError`."""
+        return iter(()) if self._earlier is None else self._earlier().last_events(size)
 
     def sink_for_child(self) -> Sink | None:
         self.is_in_child = True

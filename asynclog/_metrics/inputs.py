@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from asynclog._metrics.series import Row, Sample
-from asynclog._metrics.sketch import LARGEST
+from asynclog._metrics.sketch import LARGEST, Distribution
 from asynclog._summaries.draft import invalid, show
 from asynclog._summaries.inputs.arrays import Array, as_real_array
 from asynclog._summaries.inputs.cells import as_list, as_text
@@ -40,15 +40,17 @@ def as_number(tag: str, value: Any) -> float:
     raise invalid(tag, f"expected one number, got {show(value)}")
 
 
-def as_weighted_numbers(tag: str, value: object, weight: object) -> tuple[Array, Array | None, int]:
-    """The usable numbers and their weights as flat arrays, and how many were not finite."""
+def as_weighted_numbers(
+    tag: str, value: object, weight: object
+) -> tuple[Array, Array | None, Distribution | None]:
+    """The finite numbers and their weights as flat arrays, and the count of any others."""
     values = as_real_array(tag, value)
     if weight is None:
         values = values.ravel("K")
         if not values.size or -LARGEST <= float(values.min()) <= float(values.max()) <= LARGEST:
-            return values, None, 0
-        usable = values[_is_in_range(values)]
-        return usable, None, values.size - usable.size
+            return values, None, None
+        is_finite = _is_in_range(values)
+        return values[is_finite], None, _count_nonfinite(values[~is_finite])
     weights = as_real_array(tag, weight)
     try:
         weights = np.broadcast_to(weights, values.shape).ravel()
@@ -57,12 +59,18 @@ def as_weighted_numbers(tag: str, value: object, weight: object) -> tuple[Array,
         raise invalid(tag, problem) from None
     if (weights < 0).any():
         raise invalid(tag, f"a weight is 0 or more, not {np.nanmin(weights)}")
-    values, is_counted = values.ravel(), weights != 0
-    is_usable = is_counted & _is_in_range(values) & _is_in_range(weights)
-    if is_usable.all():
-        return values, weights, 0
-    left_out = int(np.count_nonzero(is_counted) - np.count_nonzero(is_usable))
-    return values[is_usable], weights[is_usable], left_out
+    values, is_counted, has_finite_weight = values.ravel(), weights != 0, _is_in_range(weights)
+    is_finite = is_counted & has_finite_weight & _is_in_range(values)
+    if is_finite.all():
+        return values, weights, None
+    # As in `numpy.average`, a weight that is not finite makes the mean NaN.
+    others = np.where(has_finite_weight, values, np.nan)[is_counted & ~is_finite]
+    return values[is_finite], weights[is_finite], _count_nonfinite(others)
+
+
+def _count_nonfinite(values: Array) -> Distribution:
+    above, below = int((values > 0).sum()), int((values < 0).sum())
+    return Distribution(nonfinite=(len(values) - above - below, above, below))
 
 
 def as_row(tag: str, row: Any, keep: object) -> Row:

@@ -6,6 +6,9 @@ A note is a protobuf field that no message declares. TensorBoard and other reade
     on a merged run's event     its `Origin`
     on a series' first value    one byte for its kind; for observations, then `_MOMENTS`; and, if
                                 they have percentiles or a histogram, then their packed levels
+
+Observations with weights or with values that are not finite have the kind `_EXTENDED`, and
+`_EXTRAS` before their moments.
 """
 
 from __future__ import annotations
@@ -31,6 +34,9 @@ _KINDS = (Observations, Counter, Gauge)
 _INTERVAL = struct.Struct("<qq?")
 _LENGTH = struct.Struct("<q")
 _MOMENTS = struct.Struct("<qdfff")  # count, sum, standard deviation, minimum, maximum
+_EXTENDED = 3
+_EXTRAS = struct.Struct("<qqqd")  # how many NaN, inf and -inf; the weight of the finite values
+_WEIGHT_UNITS = 2**16  # packed levels have whole counts, so weights are rounded to this many shares
 
 
 class Interval(NamedTuple):
@@ -58,11 +64,23 @@ def note_interval(event: Event, interval: Interval) -> None:
 
 def series_note(series: Series, *, with_levels: bool) -> bytes:
     note = bytes([_KINDS.index(type(series))])
-    if isinstance(series, Observations) and (found := series.fold()).size:
+    if not isinstance(series, Observations):
+        return note
+    found = series.fold()
+    is_weighted = found.weight != found.size or (found.weights % 1).any()
+    if is_weighted or any(found.nonfinite):
+        note = bytes([_EXTENDED]) + _EXTRAS.pack(*found.nonfinite, found.weight)
+    if found.size:
         note += _MOMENTS.pack(found.size, found.total, found.std, found.low, found.high)
         if with_levels and found.low < found.high:
-            note += packed_levels.pack(found)
+            note += packed_levels.pack(_with_whole_weights(found) if is_weighted else found)
     return note
+
+
+def _with_whole_weights(found: Distribution) -> Distribution:
+    below = (found.weights.cumsum() / found.weight * _WEIGHT_UNITS).round()
+    counts = np.diff(below, prepend=0)
+    return found._replace(levels=found.levels[counts > 0], weights=counts[counts > 0])
 
 
 def note_of(event: Event) -> Interval | Origin | None:
@@ -88,22 +106,34 @@ def series_of(
     if not (note := _attached_to(value)):
         return None
     try:
-        if len(note) == 1:
-            return _KINDS[note[0]], Distribution()
-        size, total, std, low, high = _MOMENTS.unpack_from(note, 1)
-        if not (size > 0 and low <= high and math.isfinite(total + std + low + high)):
-            raise ValueError("its statistics are impossible")
-        found = Distribution(size, size, total, std * std * size, low, high)
-        if packed := note[1 + _MOMENTS.size :]:
-            levels, counts = packed_levels.unpack(packed)
-            if counts.sum() != size or not np.isfinite(levels).all():
-                raise ValueError("its levels do not fit its statistics")
-            found = found._replace(levels=levels, weights=counts)
-        elif low == high:
-            found = found._replace(levels=np.array([low]), weights=np.array([size], float))
-        return _KINDS[note[0]], found
+        if note[0] == _EXTENDED:
+            nans, above, below, weight = _EXTRAS.unpack_from(note, 1)
+            if min(nans, above, below) < 0:
+                raise ValueError("its statistics are impossible")
+            found = _finite_part(note[1 + _EXTRAS.size :], weight)
+            return Observations, found._replace(nonfinite=(nans, above, below))
+        return _KINDS[note[0]], _finite_part(note[1:], None)
     except (DecodeError, IndexError, struct.error, zlib.error) as error:
         raise ValueError(str(error)) from error
+
+
+def _finite_part(note: bytes, stated_weight: float | None) -> Distribution:
+    if not note:
+        return Distribution()
+    size, total, std, low, high = _MOMENTS.unpack_from(note)
+    weight = size if stated_weight is None else stated_weight
+    is_finite = math.isfinite(weight + total + std + low + high)
+    if not (size > 0 and weight > 0 and low <= high and is_finite):
+        raise ValueError("its statistics are impossible")
+    found = Distribution(size, weight, total, std * std * weight, low, high)
+    if len(note) > _MOMENTS.size:
+        levels, counts = packed_levels.unpack(note[_MOMENTS.size :])
+        if counts.sum() not in (size, _WEIGHT_UNITS) or not np.isfinite(levels).all():
+            raise ValueError("its levels do not fit its statistics")
+        return found._replace(levels=levels, weights=counts * (weight / counts.sum()))
+    if low == high:
+        return found._replace(levels=np.array([low]), weights=np.array([weight], float))
+    return found
 
 
 def attach(message: Message, note: bytes) -> None:

@@ -5,6 +5,9 @@ each number is rounded to eight significant bits, which moves it by less than 0.
 are counted together. Within the range of float32 there are fewer than 65,536 such values; latencies
 from 1 ms to 1 s take about 1,300. Numbers that lie close together, such as 1e6 ± 2, keep more bits,
 or their histogram would be a single bar.
+
+NaN and the infinities are only counted. A number beyond the range of float32 counts as an infinity,
+as it would in a chart.
 """
 
 from __future__ import annotations
@@ -33,6 +36,7 @@ _BLOCK = 2**16
 DROPPED_BITS = (45, 39, 33, 27, 21, 15, 9, 3)
 _MIN_LEVELS = 128  # rounded values between the extremes, which is about two for each bucket
 
+_EQUAL_BUCKETS = 60  # twice what TensorBoard draws
 # Buckets also end at the percentiles that TensorBoard's Distributions chart draws, and in the tail.
 EDGE_QUANTILES = (0.0668, 0.1587, 0.3085, 0.5, 0.6915, 0.8413, 0.9332, 0.99, 0.999)
 
@@ -40,7 +44,7 @@ EDGE_QUANTILES = (0.0668, 0.1587, 0.3085, 0.5, 0.6915, 0.8413, 0.9332, 0.99, 0.9
 class Distribution(NamedTuple):
     """What is known of some numbers. It never changes, so threads and copies can share it."""
 
-    size: int = 0  # how many numbers
+    size: int = 0  # how many finite numbers; all but the last field are about those
     weight: float = 0.0
     total: float = 0.0  # of each number times its weight
     squared_deviations: float = 0.0  # from the mean; a sum of squares would cancel for 1e6 ± 2
@@ -48,6 +52,7 @@ class Distribution(NamedTuple):
     high: float = -math.inf
     levels: Array = np.empty(0)  # the rounded numbers, ascending; a log may not have kept them
     weights: Array = np.empty(0)  # of each level
+    nonfinite: tuple[int, int, int] = (0, 0, 0)  # how many were NaN, inf and -inf
 
     @property
     def mean(self) -> float:
@@ -63,8 +68,8 @@ class Distribution(NamedTuple):
         found: Array = self.levels[below.searchsorted(np.multiply(fractions, below[-1]))]
         return found.clip(self.low, self.high)  # rounding may have passed the true extremes
 
-    def histogram(self, equal_buckets: int = 60) -> HistogramProto:
-        equal = np.linspace(self.low, self.high, equal_buckets + 1)[1:]
+    def histogram(self) -> HistogramProto:
+        equal = np.linspace(self.low, self.high, _EQUAL_BUCKETS + 1)[1:]
         limits = np.union1d(equal, self.quantiles(*EDGE_QUANTILES))
         buckets = limits.searchsorted(self.levels.clip(self.low, self.high))
         weights = np.bincount(buckets, self.weights, len(limits))
@@ -83,7 +88,15 @@ class Distribution(NamedTuple):
 
 def combine(parts: Sequence[Distribution]) -> Distribution:
     """The distribution of all the parts' numbers together."""
-    parts = [part for part in parts if part.size]
+    whole = _combine_finite([part for part in parts if part.size])
+    counts = [part.nonfinite for part in parts if any(part.nonfinite)]
+    if not counts:
+        return whole
+    nans, above, below = map(sum, zip(*counts, strict=True))
+    return whole._replace(nonfinite=(nans, above, below))
+
+
+def _combine_finite(parts: Sequence[Distribution]) -> Distribution:
     if len(parts) < 2:
         return parts[0] if parts else Distribution()
     low, high = min(part.low for part in parts), max(part.high for part in parts)
@@ -124,9 +137,10 @@ def levels_of(keys: Array, dropped: int) -> Array:
 
 
 class Sketch:
-    """A distribution that grows. Owns the latest numbers, which wait to be folded in as a batch.
+    """A distribution that grows. The latest numbers wait, to be folded in as a batch.
 
-    It takes numbers within ±`LARGEST` and weights above 0, and is not thread-safe.
+    `add` takes any number. The other methods take numbers within ±`LARGEST` and weights above 0.
+    It is not thread-safe.
     """
 
     def __init__(self) -> None:
@@ -134,11 +148,27 @@ class Sketch:
         self._numbers = array("d")
         self._pairs = array("d")  # a number, its weight, the next number, and so on
 
+    @property
+    def has_finite(self) -> bool:
+        return bool(self._numbers or self._pairs or self._folded.size)
+
+    @property
+    def has_nonfinite(self) -> bool:
+        return any(self._folded.nonfinite)
+
+    @property
+    def nbytes(self) -> int:
+        return 8 * (len(self._numbers) + len(self._pairs) + 2 * len(self._folded.levels))
+
     def add(self, number: float) -> None:
-        numbers = self._numbers
-        numbers.append(number)
-        if len(numbers) >= _BATCH:
-            self.fold()
+        if abs(number) <= LARGEST:
+            numbers = self._numbers
+            numbers.append(number)
+            if len(numbers) >= _BATCH:
+                self.fold()
+        else:
+            counts = int(math.isnan(number)), int(number > 0), int(number < 0)
+            self.add_distribution(Distribution(nonfinite=counts))
 
     def add_weighted(self, number: float, weight: float) -> None:
         self._pairs.fromlist([number, weight])

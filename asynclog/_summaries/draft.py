@@ -65,6 +65,7 @@ class Draft(DeferredRecord):
 
     on_encoded: Callable[[bytes], None] | None = None  # gets the payload, on the worker
     was_refused = False
+    kinds: dict[str, str] | None = None  # by tag, if they are not all of `kind`
 
     def __init__(
         self,

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from asynclog._io import urls
-from asynclog._metrics.aggregator import Aggregator
 from asynclog.errors import InvalidValueError
+from asynclog.metrics import Aggregator
 from asynclog.writer import AsyncEventWriter
 
 _TOTAL = "requests"  # the start of the tags that cover all routes

@@ -49,9 +49,9 @@ async def test_every_face_writes_one_event_and_empties_the_metrics(tmp_path, loa
 async def test_a_write_that_is_not_accepted_loses_nothing(tmp_path):
     disk, metrics, whole = StalledDisk(tmp_path / "pipe"), gathered(), gathered().summary()
     writer = await AsyncEventWriter.create(disk.path, max_pending_bytes=2**20)
-    writer.nowait.write_tensor("plug/reward", 0, np.zeros(2**21, np.uint8))
+    writer.nowait.write_tensor("plug", 0, np.zeros(2**21, np.uint8))
 
-    for step, prefix in ((0.5, ""), (1, "plug"), (1, 7)):
+    for step, prefix in ((0.5, ""), (1, 7)):
         with pytest.raises(InvalidValueError):
             await writer.write_metrics(step, metrics, prefix=prefix)
     with pytest.raises(QueueFullError):

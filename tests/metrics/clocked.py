@@ -1,17 +1,18 @@
 """An `Aggregator` on a clock that the test moves."""
 
 import contextlib
+import math
 from types import SimpleNamespace
 from unittest import mock
 
 from asynclog import Aggregator, AsyncEventWriter
-from asynclog._metrics import aggregator
+from asynclog import metrics as aggregator
 
 EPOCH = 1_700_000_400  # a multiple of 10 and of 60
 
 
 def step_at(seconds):
-    return (EPOCH + seconds) * 1000
+    return math.ceil(EPOCH + seconds)
 
 
 @contextlib.asynccontextmanager
@@ -32,9 +33,9 @@ async def worker(run, start=0, writing=None, **settings):
     with (
         mock.patch.object(aggregator, "time", clock),
         mock.patch.object(Aggregator, "_run", mock.AsyncMock()),
-        mock.patch.object(Aggregator, "_last_clock_step", 0),
     ):
         writer = AsyncEventWriter(run, **writing or {})
         async with writer, Aggregator(writer, **settings) as metrics:
+            await metrics._wait_for_stored_step(None)
             metrics.run_until = run_until
             yield metrics

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import json
 import math
 import os
 import threading
@@ -17,11 +18,16 @@ from asynclog import (
     AsyncEventWriter,
     AsynclogWarning,
     InvalidValueError,
+    Metrics,
     read_events,
     read_scalars,
+    read_values,
 )
 from asynclog._metrics.sketch import Sketch
+from asynclog.proto import Event
 from tests.metrics.clocked import step_at, worker
+from tests.support.logs import steps_of
+from tests.support.tensorboard import LOADERS, TensorBoard
 from tests.support.waiting import eventually, until
 
 
@@ -65,6 +71,7 @@ async def test_exit_writes_one_step_of_each_kind(tmp_path):
         "size/p95": [95],
         "size/p99": [99],
         "hits/count": [5],
+        "hits/total": [5],
         "depth": [3],
     }
     assert len({int(series.steps[0]) for series in read_scalars(tmp_path)["."].values()}) == 1
@@ -83,6 +90,7 @@ async def test_an_idle_interval_counts_zero_and_keeps_the_gauge(tmp_path):
     idle = len(found["depth"]) - 1
     assert found["size/count"] == found["hits/count"] == [1] + [0] * idle
     assert set(found["depth"]) == {7}
+    assert set(found["hits/total"]) == {1}
     assert found["size/p99"] == [2]
     assert len(histograms(tmp_path)) == 1
 
@@ -180,8 +188,6 @@ async def test_tags_past_the_limit_are_dropped_with_one_warning(tmp_path):
 @pytest.mark.parametrize(
     ("tag", "value", "message"),
     [
-        ("x", math.nan, "nan is not a finite number"),
-        ("x", 1e39, "range of float32"),
         ("x", 10**400, "expected one number"),
         ("x", "1", "expected one number, got '1'"),
         ("x", None, "expected one number, got None"),
@@ -334,18 +340,142 @@ async def test_a_tag_that_is_no_string_gets_no_hint_of_a_step(tmp_path, tag):
             metrics.count(tag)
 
 
-async def test_intervals_end_on_multiples_so_that_aggregators_share_steps(tmp_path):
-    async with (
-        aggregating(tmp_path / "a", 0.05) as first,
-        aggregating(tmp_path / "b", 0.05) as second,
-    ):
-        first.count("hits")
-        second.count("hits")
-        await eventually(lambda: first._writer.stats().written >= 5)
-    a, b = (run["hits/count"].steps[:-1] for run in read_scalars(tmp_path).values())
-    assert not (a % 50).any()
-    assert not (b % 50).any()
-    assert len(np.intersect1d(a, b)) >= 2
+async def test_intervals_end_on_multiples_of_the_wall_clock(tmp_path):
+    async with aggregating(tmp_path, 0.05) as metrics:
+        metrics.count("hits")
+        await eventually(lambda: len(logged(tmp_path).get("hits/count", [])) >= 3)
+    series = read_scalars(tmp_path)["."]["hits/count"]
+    assert not ((series.wall_times[:-1] * 1000).round() % 50).any()
+    assert (np.diff(series.steps) > 0).all()
+
+
+async def test_aggregators_that_start_apart_share_steps_in_seconds(tmp_path):
+    for name, start in (("a", 1), ("b", 7)):
+        async with worker(tmp_path / name, start) as metrics:
+            metrics.count("hits")
+            await metrics.run_until(25)
+        assert steps_of(tmp_path / name) == [step_at(10), step_at(20), step_at(25)]
+
+
+@pytest.mark.parametrize("padding", [0, 200_000])
+async def test_a_restart_stays_above_the_stored_steps_when_the_clock_is_behind(tmp_path, padding):
+    async with worker(tmp_path, 100) as metrics:
+        metrics.count("hits")
+    async with AsyncEventWriter(tmp_path) as writer:
+        await writer.write_text("notes", 2**30, "x" * padding)
+    async with worker(tmp_path, 50) as metrics:
+        metrics.count("hits")
+    assert steps_of(tmp_path, "hits/count") == [step_at(100), step_at(100) + 1]
+
+
+async def test_a_run_with_millisecond_steps_goes_on_in_milliseconds(tmp_path):
+    earlier = Event(step=step_at(0) * 1000, wall_time=step_at(0))
+    earlier.summary.value.add(tag="hits/count", simple_value=1)
+    async with AsyncEventWriter(tmp_path) as writer:
+        await writer.write_event(earlier)
+    for start in (5, 25):
+        async with worker(tmp_path, start) as metrics:
+            metrics.count("hits")
+            await metrics.run_until(start + 7)
+    found = read_scalars(tmp_path)
+    assert list(found) == ["."]
+    expected = [step_at(seconds) * 1000 for seconds in (0, 10, 12, 30, 32)]
+    assert found["."]["hits/count"].steps.tolist() == expected
+    with pytest.warns(AsynclogWarning, match="HParams table fails.*new directory"):
+        async with worker(tmp_path, 40) as metrics:
+            await metrics._writer.write_hparams({"lr": 0.1})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loader", LOADERS)
+async def test_the_hparams_table_shows_an_aggregators_charts(tmp_path, loader):
+    async with AsyncEventWriter(tmp_path / "run") as writer:
+        async with Aggregator(writer, interval=0.01) as metrics:
+            metrics.gauge("depth", 7)
+            await eventually(lambda: writer.stats().written > 1)
+        await writer.write_hparams({"lr": 0.5})
+    request = json.dumps({"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 10})
+
+    def is_complete(answer):
+        groups = answer["sessionGroups"]
+        return [[metric["value"] for metric in group["metricValues"]] for group in groups] == [[7]]
+
+    with TensorBoard(tmp_path, loader) as board:
+        answer = board.json("hparams/session_groups", is_complete, request=request)
+    assert answer["sessionGroups"][0]["hparams"] == {"lr": 0.5}
+
+
+async def test_it_has_every_gathering_method_of_metrics(tmp_path):
+    theirs = Metrics()
+    theirs.observe("loss", 1)
+    async with worker(tmp_path) as metrics:
+        metrics.observe("loss", 2, weight=3)
+        metrics.merge(theirs)
+        metrics.sample("queries", {"text": "red shoes"}, keep=2)
+        await metrics.run_until(15)
+        with pytest.warns(AsynclogWarning) as said:
+            metrics.sample("queries", None)
+            metrics.merge({})
+            metrics.observe("loss", 1, weight=-1)
+    assert [str(warning.message).split()[0] for warning in said] == ["sample", "merge", "observe"]
+    assert logged(tmp_path)["loss/mean"] == [1.75]
+    (table,) = read_values(tmp_path, kinds="text")
+    assert (table.step, table.value) == (step_at(10), [["text"], ["red shoes"]])
+
+
+async def test_divergence_shows_and_passes(tmp_path):
+    async with worker(tmp_path) as metrics:
+        metrics.observe("loss", [math.nan] * 99 + [1])
+        metrics.gauge("norm", math.nan)
+        metrics.count("tokens", math.inf)
+        await metrics.run_until(10)
+        metrics.observe("loss", 2)
+        metrics.count("tokens", 3)
+        await metrics.run_until(11)
+    found = logged(tmp_path)
+    assert found["loss/mean"] == pytest.approx([math.nan, 2], nan_ok=True)
+    assert (found["loss/count"], found["loss/nonfinite"]) == ([100, 1], [99])
+    assert found["loss/p99"] == [1, 2]
+    assert np.isnan(found["norm"]).all()
+    assert (found["tokens/count"], found["tokens/total"]) == ([math.inf, 3], [0, 3])
+
+
+async def test_idle_tags_give_their_places_to_new_ones_the_longest_idle_first(tmp_path):
+    async with worker(tmp_path) as metrics:
+        for interval, (name, size) in enumerate([("a", 500), ("b", 500), ("c", 500)], 1):
+            for index in range(size):
+                metrics.gauge(f"{name}{index}", 1)
+            await metrics.run_until(10 * interval)
+    found = logged(tmp_path)
+    lengths = {(tag[0], len(values)) for tag, values in found.items()}
+    assert (len(found), lengths) == (1500, {("a", 2), ("b", 3), ("c", 2)})
+
+
+async def test_an_idle_tag_can_be_used_by_another_method(tmp_path):
+    async with worker(tmp_path) as metrics:
+        metrics.observe("x", 5)
+        await metrics.run_until(10)
+        metrics.gauge("x/count", 8)
+    assert logged(tmp_path)["x/count"] == [1, 8]
+
+
+async def test_the_packages_tags_and_the_programs_do_not_crowd_each_other_out(tmp_path):
+    async with worker(tmp_path) as metrics:
+        metrics._reserve("routes/")
+        for index in range(1000):
+            metrics.gauge(f"routes/before{index}", 1)
+            metrics.gauge(f"own{index}", 1)
+        with pytest.warns(AsynclogWarning, match="limit of 1,000"):
+            metrics.gauge("one more", 1)
+        metrics.gauge("routes/after", 1)
+    assert len(logged(tmp_path)) == 2001
+
+
+async def test_a_gauge_of_the_programs_own_keeps_the_name_total(tmp_path):
+    async with worker(tmp_path) as metrics:
+        metrics.count("jobs")
+        metrics.gauge("jobs/total", 40)
+    assert [value.value for value in read_values(tmp_path, tags="jobs/total")] == [40]
 
 
 async def test_stats_histograms_and_arrays(tmp_path):
@@ -371,6 +501,8 @@ async def test_a_step_that_stands_still_or_fails_loses_nothing(tmp_path):
         8: 36,
     }
     assert run["hits/rate"].values[-1] == pytest.approx(36 / 35)
+    assert run["hits/total"].values.tolist() == [9, 45]
+    assert steps_of(tmp_path) == [5, 8]
 
 
 async def test_a_step_that_never_comes_is_a_warning(tmp_path):
@@ -380,18 +512,13 @@ async def test_a_step_that_never_comes_is_a_warning(tmp_path):
     assert "never got a step" in str(said[-1].message)
 
 
-@pytest.mark.parametrize("cause", ["hparams", "purge_step"])
-async def test_clock_steps_warn_of_what_they_break_and_name_step(tmp_path, cause):
+async def test_clock_steps_warn_of_a_purge_step_and_name_step(tmp_path):
     async def serve(run, **settings):
-        async with (
-            AsyncEventWriter(run, purge_step=5 if cause == "purge_step" else None) as writer,
-            Aggregator(writer, **settings),
-        ):
-            if cause == "hparams":
-                await writer.write_hparams({"lr": 0.1})
+        async with AsyncEventWriter(run, purge_step=5) as writer, Aggregator(writer, **settings):
+            pass
 
     await serve(tmp_path / "own", step=lambda: 5)
-    with pytest.warns(AsynclogWarning, match=f"{cause}.*step=lambda") as said:
+    with pytest.warns(AsynclogWarning, match="purge_step.*step=lambda") as said:
         await serve(tmp_path / "clock")
     assert len(said) == 1
 

@@ -2,8 +2,10 @@ import collections
 import dataclasses
 import decimal
 import math
+import os
 import pickle
 import random
+import tempfile
 import threading
 import tracemalloc
 import warnings
@@ -13,7 +15,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from asynclog import AsynclogWarning, InvalidValueError, Metrics
+from asynclog import AsynclogWarning, EventWriter, InvalidValueError, Metrics, read_values
+from asynclog._metrics.sketch import Sketch
 
 EXACT = ("count", "mean", "std", "min", "max", "sum")
 ALL = (*EXACT, "p1", "p50", "p99", "p99.9")
@@ -37,8 +40,16 @@ def check(metrics, values, weights=None):
         assert found[stat] == pytest.approx(exact, rel=0.004, abs=1e-38)
 
 
+def written(metrics, prefix=""):
+    """The values that a write stores, by tag."""
+    with tempfile.TemporaryDirectory() as logdir:
+        with EventWriter(logdir) as writer:
+            writer.write_metrics(1, metrics, prefix=prefix)
+        return {value.tag: value.value for value in read_values(logdir)}
+
+
 def table(metrics):
-    return metrics._take()._contents("")[2]["rows"]
+    return metrics.take()._table.series["rows"].rows()
 
 
 def test_each_kind_gives_its_scalars_and_a_summary_takes_nothing():
@@ -118,7 +129,7 @@ def test_a_weight_of_zero_masks_even_nan():
 def test_an_empty_array_counts_zero():
     metrics = Metrics()
     metrics.observe("x", [])
-    assert metrics._take()._contents("") == ({"x/count": 0}, {}, {})
+    assert written(metrics) == {"x/count": 0}
 
 
 def test_a_narrow_distribution_keeps_its_shape_in_the_histogram():
@@ -126,23 +137,131 @@ def test_a_narrow_distribution_keeps_its_shape_in_the_histogram():
     metrics = Metrics()
     for part in values.reshape(20, -1):
         metrics.observe("x", part)
-    histogram = metrics._take()._contents("")[1]["x"]
-    below = np.searchsorted(np.sort(values), histogram.bucket_limit, "right")
+    histogram = written(metrics)["x"]
+    below = np.searchsorted(np.sort(values), histogram.right, "right")
     assert len(below) > 50
-    assert np.abs(np.cumsum(histogram.bucket) - below).max() < 0.02 * len(values)
+    assert np.abs(np.cumsum(histogram.counts) - below).max() < 0.02 * len(values)
 
 
+@pytest.mark.parametrize("way", ["numbers", "array", "weighted", "merged"])
+@pytest.mark.parametrize("finite", [[], [1.0, 2.0, 4.0]])
 @pytest.mark.parametrize(
-    ("value", "weight"),
-    [(math.nan, None), (1e39, None), (1, math.inf), (math.inf, 2), ([math.nan, -math.inf], None)],
+    "others",
+    [[math.nan] * 99, [math.inf], [-math.inf], [math.inf, -math.inf], [math.inf, math.nan]],
 )
-def test_values_that_are_not_finite_are_left_out_with_one_warning(value, weight):
-    metrics = Metrics(ALL)
-    with pytest.warns(AsynclogWarning, match="'x'.*finite.*left out") as said:
-        metrics.observe("x", value, weight)
-        metrics.observe("x", [1, math.nan, 2])
-    assert [warning.filename for warning in said] == [__file__]
-    check(metrics, [1, 2])
+def test_values_that_are_not_finite_give_what_numpy_gives(way, finite, others):
+    metrics, values = Metrics([*EXACT, "p50"]), np.array(others + finite)
+    for part in [values] if way == "array" else values.tolist():
+        worker = Metrics() if way == "merged" else metrics
+        worker.observe("x", part, 1 if way == "weighted" else None)
+        if way == "merged":
+            metrics.merge(pickle.loads(pickle.dumps(worker)))
+    with np.errstate(invalid="ignore"):
+        expected = {f"x/{stat}": getattr(np, stat)(values) for stat in EXACT[1:]}
+    expected |= {"x/count": len(values), "x/nonfinite": len(others)}
+    if finite:
+        expected["x/p50"] = 2
+    assert metrics.summary() == pytest.approx(expected, nan_ok=True)
+
+
+def test_a_diverged_step_shows_in_the_log_and_its_histogram_has_the_finite_values():
+    metrics = Metrics(["count", "mean"])
+    metrics.observe("loss", [math.nan] * 99 + [1.0])
+    metrics.observe("lost", math.nan)
+    metrics.observe("huge", [1e39, 1])
+    metrics.observe("weight", 1, weight=math.inf)
+    metrics.gauge("norm", 1)
+    metrics.gauge("norm", math.nan)
+    metrics.count("tokens", math.inf)
+    found = written(metrics)
+    assert found.pop("loss").counts.sum() == found.pop("huge").counts.sum() == 1
+    expected = {"norm": math.nan, "tokens/count": math.inf}
+    for tag, count, mean, nonfinite in [
+        ("loss", 100, math.nan, 99),
+        ("lost", 1, math.nan, 1),
+        ("huge", 2, math.inf, 1),
+        ("weight", 1, math.nan, 1),
+    ]:
+        expected |= {f"{tag}/count": count, f"{tag}/mean": mean, f"{tag}/nonfinite": nonfinite}
+    assert found == pytest.approx(expected, nan_ok=True)
+
+
+def test_a_gauge_of_the_programs_own_keeps_the_name_nonfinite():
+    metrics = Metrics(["count"], histograms=False)
+    metrics.observe("x", math.nan)
+    metrics.gauge("x/nonfinite", 7)
+    assert written(metrics) == {"x/count": 1, "x/nonfinite": 7}
+
+
+def test_take_moves_everything_and_keeps_the_settings():
+    metrics = Metrics(["sum"], histograms=False)
+    metrics.observe("x", [1, 2])
+    metrics.gauge("level", 5)
+    taken = metrics.take()
+    assert metrics.summary() == {}
+    metrics.count("x")
+    assert written(taken) == {"x/sum": 3, "level": 5}
+    assert metrics.summary() == {"x/count": 1}
+
+
+@pytest.mark.parametrize("has_company", [True, False])
+def test_a_tag_that_changes_its_kind_costs_only_itself(tmp_path, has_company):
+    metrics = Metrics()
+    with EventWriter(tmp_path) as writer:
+        metrics.gauge("lr", 0.5)
+        writer.write_metrics(0, metrics)
+        metrics.observe("lr", 0.25)
+        if has_company:
+            metrics.count("tokens")
+        with pytest.warns(AsynclogWarning, match="observe gathered is dropped.*already holds"):
+            writer.write_metrics(1, metrics)
+        metrics.gauge("lr", 0.125)
+        writer.write_metrics(2, metrics)
+    found = [(value.tag, value.step) for value in read_values(tmp_path)]
+    assert sorted(found) == [("lr", 0), ("lr", 2)] + [("tokens/count", 1)] * has_company
+
+
+def test_the_caller_of_a_write_computes_no_statistic(tmp_path, monkeypatch):
+    def fold(self):
+        threads.add(threading.current_thread())
+        return real_fold(self)
+
+    metrics, threads, real_fold = Metrics(ALL), set(), Sketch.fold
+    metrics.observe("x", [1, 2, math.nan])
+    monkeypatch.setattr(Sketch, "fold", fold)
+    with EventWriter(tmp_path) as writer:
+        writer.write_metrics(0, metrics)
+    assert threads and threading.current_thread() not in threads
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_starts_empty():
+    metrics = Metrics()
+    metrics.count("tokens", 200)
+    child = os.fork()
+    if child == 0:
+        metrics.count("tokens")
+        os._exit(0 if metrics.summary() == {"tokens/count": 1} else 1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert metrics.summary() == {"tokens/count": 200}
+
+
+@dataclasses.dataclass
+class Named(Metrics):
+    name: str
+
+    def __post_init__(self):
+        super().__init__(["mean"])
+
+
+def test_a_dataclass_subclass_gathers_and_is_pickled_with_its_fields():
+    metrics = Named("actor")
+    metrics.observe("x", [1, 2])
+    metrics.sample("rows", ["a"], keep=3)
+    copy = pickle.loads(pickle.dumps(metrics))
+    assert (copy, table(copy)) == (Named("actor"), [["a"]])
+    assert written(metrics)["x/mean"] == 1.5
 
 
 @pytest.mark.parametrize(
@@ -206,7 +325,7 @@ def test_tags_past_the_limit_are_dropped_until_the_next_write():
     with pytest.warns(AsynclogWarning, match="'t1000'.*limit of 1,000 tags") as said:
         for index in range(1100):
             metrics.count(f"t{index}")
-    assert (len(said), len(metrics._take().summary())) == (1, 1000)
+    assert (len(said), len(metrics.take().summary())) == (1, 1000)
     metrics.count("t1000")
     assert metrics.summary() == {"t1000/count": 1}
 
@@ -252,11 +371,12 @@ def test_putting_back_keeps_both_the_taken_and_the_newer():
         metrics.gauge(f"only{number}", 0)
         metrics.sample("rows", [number])
         if number == 1:
-            taken = metrics._take()
+            taken = metrics.take()
             assert metrics.summary() == {}
     metrics._put_back(taken)
-    scalars, histograms, tables = metrics._take()._contents("a/")
-    assert scalars == {
+    found = written(metrics, "a/")
+    histogram, rows = found.pop("a/x"), found.pop("a/rows")
+    assert found == {
         "a/x/count": 2,
         "a/x/mean": 2,
         "a/n/count": 4,
@@ -264,13 +384,13 @@ def test_putting_back_keeps_both_the_taken_and_the_newer():
         "a/only1": 0,
         "a/only3": 0,
     }
-    assert (histograms["a/x"].num, sorted(tables["a/rows"])) == (2, [["1"], ["3"]])
+    assert (histogram.counts.sum(), sorted(rows)) == (2, [["1"], ["3"]])
 
 
 def test_putting_back_over_a_clash_warns_and_never_raises(capsys):
     metrics = Metrics()
     metrics.count("x")
-    taken = metrics._take()
+    taken = metrics.take()
     metrics.gauge("x", 5)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -290,8 +410,8 @@ def test_threads_lose_nothing_while_it_is_taken_and_put_back():
     for thread in threads:
         thread.start()
     while any(thread.is_alive() for thread in threads):
-        metrics._put_back(metrics._take())
-        total.merge(metrics._take())
+        metrics._put_back(metrics.take())
+        total.merge(metrics.take())
     total.merge(metrics)
     assert total.summary()["x/count"] == 36_000
 
