@@ -28,7 +28,7 @@ from asynclog._reading.scanning import Inflater, Progress
 from asynclog._reading.selection import Selection
 from asynclog.errors import CorruptDataError, TruncatedDataError
 from asynclog.recordio._index import DictIndex, KeyIndex, index_line, load_index
-from asynclog.tfrecord._index import load_spans, span_line
+from asynclog.tfrecord.readers import load_spans, span_line
 
 _LOADABLE_NAME = "events.out.tfevents.0.repaired"
 

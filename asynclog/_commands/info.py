@@ -37,8 +37,8 @@ from asynclog.idx import read_idx
 from asynclog.logged import ScalarSeries
 from asynclog.proto import Feature, SequenceExample
 from asynclog.recordio import unpack
-from asynclog.recordio._decoding import opened
-from asynclog.recordio._header import detection_layout
+from asynclog.recordio._images import opened
+from asynclog.recordio.header import detection_layout
 
 _MAX_ITEMS_SHOWN = 10
 

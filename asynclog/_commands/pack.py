@@ -18,12 +18,12 @@ from pathlib import Path
 
 from asynclog._commands.outputs import new_files, new_folder
 from asynclog._commands.terminal import counted, print_line, print_message, printable, progress
-from asynclog._formats.signatures import describe_start, text_encoding
+from asynclog._formats.signatures import describe_start
 from asynclog._io.storage import Storage, StoredFile, open_storage
 from asynclog._util.warn import warn
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.recordio import IRHeader, MXIndexedRecordIO, pack
-from asynclog.recordio._decoding import decode_gray
+from asynclog.recordio._images import decode_gray
 
 _IMAGES_IN_FLIGHT = 64  # bounds memory, since a pool's `map` would read them all at once
 
@@ -205,7 +205,7 @@ def locate(path: str, root: Storage) -> StoredFile | None:
 
 def _lines(data: bytes, name: str) -> Iterator[tuple[int, str]]:
     try:
-        text = data.decode(text_encoding(data))
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         before = data[: error.start]
         number = before.count(b"\n") + 1

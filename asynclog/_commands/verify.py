@@ -24,10 +24,10 @@ from asynclog._reading import EntryDecoder
 from asynclog._reading.decoding import RunDecoder
 from asynclog._reading.selection import Selection
 from asynclog.errors import CorruptDataError
-from asynclog.idx._header import read_header
+from asynclog.idx._files import read_header
 from asynclog.logged import LoggedImage
 from asynclog.recordio import unpack
-from asynclog.recordio._decoding import decode_gray
+from asynclog.recordio._images import decode_gray
 
 _WALL_TIME = struct.Struct("<Bd")  # the field's key, then its value, at the start of an event
 _WALL_TIME_KEY = 0x09

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from typing import Literal
 
@@ -20,6 +19,7 @@ _OTHER_FORMATS = {
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": "a web page",
     rb"version https://git-lfs": "a Git LFS pointer",
     rb"(\xef\xbb\xbf)?-?\d+[\t ]\d+\r?\n": TEXT_INDEX,
+    rb"\xff\xfe|\xfe\xff": "UTF-16 text",
     rb"PK\x03\x04": "a zip archive",
     rb"BZh[1-9]": "bzip2 data",
     rb"\x28\xb5\x2f\xfd": "Zstandard data",
@@ -44,11 +44,6 @@ def detect_compression(head: bytes) -> Compression | None:
     return "zlib" if word & 0x8F20 == 0x0800 and word % 31 == 0 else None
 
 
-def text_encoding(head: bytes) -> str:
-    """The codec for text as an editor saved it. Either one drops the byte order mark."""
-    return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-
-
 def describe_start(head: bytes) -> str:
     """For an error message: the first bytes, escaped, and what they look like."""
     shown = f"it starts with {head[:HEAD_BYTES]!r}"
@@ -59,6 +54,7 @@ def describe_start(head: bytes) -> str:
 def recognise(head: bytes) -> str | None:
     if is_tfrecord(head):
         return "a TFRecord file"
-    if compression := detect_compression(head):
+    compression = detect_compression(head)
+    if compression:
         return f"{compression} data"
     return next((kind for start, kind in _OTHER_FORMATS.items() if re.match(start, head)), None)

@@ -98,6 +98,16 @@ class TFRecordCodec:
         return payload, end
 
 
+class UnverifiedCodec(TFRecordCodec):
+    """It still checks lengths: a wrong one would garble every record after it."""
+
+    verifies_payloads = False
+
+
+def reading_codec(verify: bool) -> TFRecordCodec:
+    return TFRECORD if verify else UnverifiedCodec()
+
+
 def _bad_checksum(part: str, covered: bytes, data: bytes, position: int) -> CorruptDataError:
     (found,) = _CRC.unpack_from(data, position)
     return CorruptDataError(

@@ -16,34 +16,36 @@ from asynclog._util.warn import warn
 from asynclog.errors import CorruptDataError, TruncatedDataError
 
 _DEFAULT_READ_BYTES = 4096
-_MAX_GUESS_BYTES = 128 << 10  # from here on, a second read costs less than a wrong guess
+MAX_GUESS_BYTES = 128 << 10  # from here on, a second read costs less than a wrong guess
 
 
-class RecordFile:
-    """An uncompressed file of records. Safe from threads and forks; a pickled copy reopens it.
+class RecordFile(PositionalFile):
+    """An uncompressed file of records. Safe from threads and forks.
 
     It reads with `pread`, not a memory map: a map holds the GIL while the disk seeks, and kills
     the process when the file is rewritten or a network mount fails.
     """
 
     def __init__(self, path: StrPath, codec: Codec) -> None:
-        self._file = PositionalFile(path)
-        self._codec = codec
-        self.name = self._file.name
-        self.size = self._file.size
+        super().__init__(path)
+        self.codec = codec
         try:
-            require_uncompressed(self.name, self._file.head())
+            require_uncompressed(self.name, self.head())
         except BaseException:
-            self._file.close()
+            self.close()
             raise
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """For the pickles of releases 1.0 and 1.1. Later ones hold only `absolute_path`."""
+        RecordFile.__init__(self, state["_file"].name, state["_codec"])
 
     def read(self, offset: int, guess: int = 0) -> tuple[bytes, int]:
         """The payload at `offset`, and the framed size. A right `guess` of that saves a read."""
-        read_at = self._file.read_at
-        data = read_at(guess if 0 < guess <= _MAX_GUESS_BYTES else _DEFAULT_READ_BYTES, offset)
+        size = guess if 0 < guess <= MAX_GUESS_BYTES else _DEFAULT_READ_BYTES
+        data = self.read_at(size, offset)
         while True:
             try:
-                record: tuple[Any, int] = self._codec.decode(data, 0)
+                record: tuple[Any, int] = self.codec.decode(data, 0)
             except CorruptDataError as error:
                 raise self._error_at(CorruptDataError, error.reason, offset) from None
             if record[0] is not None:
@@ -57,22 +59,22 @@ class RecordFile:
             raise self._error_at(TruncatedDataError, reason, offset)
         # Read at least as much again, so that a record of very many parts takes linear time.
         wanted = max(needed - len(data), len(data))
-        more = self._file.read_at(wanted, offset + len(data)) if needed <= present else b""
+        more = self.read_at(wanted, offset + len(data)) if needed <= present else b""
         if not more:
             raise self._error_at(TruncatedDataError, describe_cut(present, needed), offset)
         return data + more
 
     def _error_at(self, kind: type[CorruptDataError], reason: str, offset: int) -> CorruptDataError:
         if offset == 0:
-            reason = add_format_hint(reason, self._codec, self._file.head())
+            reason = add_format_hint(reason, self.codec, self.head())
         return kind(reason, self.name, offset)
 
     def scan(self) -> Iterator[tuple[int, bytes]]:
         """Every record in order, with its offset."""
         position = offset = 0
-        decoder = RecordDecoder(self._codec, self.name, unread=lambda: self.size() - position)
+        decoder = RecordDecoder(self.codec, self.name, unread=lambda: self.size() - position)
         while True:
-            chunk = self._file.read_at(max(CHUNK_BYTES, position - offset), position)
+            chunk = self.read_at(max(CHUNK_BYTES, position - offset), position)
             position += len(chunk)
             for payload in decoder.feed(chunk):
                 yield offset, payload
@@ -90,6 +92,3 @@ class RecordFile:
                     f"{index_path} lists nothing in the last {self.size() - end:,} bytes of "
                     f"{self.name}: if it is cut or outdated, make a new one with build_index"
                 )
-
-    def close(self) -> None:
-        self._file.close()

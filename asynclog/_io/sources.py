@@ -46,7 +46,8 @@ def file_size(descriptor: int) -> int | None:
 
 
 def require_uncompressed(name: str, head: bytes, advice: str = "decompress it first") -> None:
-    if compression := detect_compression(head):
+    compression = detect_compression(head)
+    if compression:
         raise InvalidValueError(
             f"{name} is compressed with {compression}, and access by position needs an "
             f"uncompressed file: {advice}"
@@ -54,10 +55,7 @@ def require_uncompressed(name: str, head: bytes, advice: str = "decompress it fi
 
 
 class ByteSource(ClosedOnExit):
-    """The bytes of a path or a binary stream, in order.
-
-    It owns the bytes that were peeked at, and the file if it opened one.
-    """
+    """The bytes of a path or a binary stream, in order. It closes only a file that it opened."""
 
     def __init__(self, source: Source) -> None:
         self._stream: Any = source
@@ -141,7 +139,7 @@ class PositionalFile:
 
     def __init__(self, path: StrPath) -> None:
         self.name = local_path(path)
-        self._absolute_path = os.path.abspath(self.name)
+        self.absolute_path = os.path.abspath(self.name)
         self._file = io.FileIO(self.name)
         # Programs written for mxnet seldom close a reader, so do it for them without a warning.
         weakref.finalize(self, self._file.close).atexit = False
@@ -149,9 +147,6 @@ class PositionalFile:
             self.read_at = partial(os.pread, self._file.fileno())
         else:
             self.read_at = partial(_seek_and_read, self._file, threading.Lock())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return PositionalFile, (self._absolute_path,)
 
     def size(self) -> int:
         return os.fstat(self._file.fileno()).st_size

@@ -16,10 +16,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn, Protocol, TypeAlias
 
+from typing_extensions import Self
+
 from asynclog._formats.compression import Compressor
 from asynclog._io.durability import fsync, fsync_path
 from asynclog._io.urls import local_path
-from asynclog._util.typing import Self
 from asynclog.errors import InvalidValueError, WriteError, WriterClosedError
 
 StrPath: TypeAlias = str | os.PathLike[str]

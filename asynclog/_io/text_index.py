@@ -1,8 +1,7 @@
-"""The two-column text indexes of RecordIO and TFRecord files, however an editor saved them."""
+"""The two-column text indexes of RecordIO and TFRecord files."""
 
 from __future__ import annotations
 
-import io
 import os
 from array import array
 from collections.abc import Callable, Iterator
@@ -16,7 +15,6 @@ from asynclog._formats.signatures import (
     TEXT_INDEX,
     describe_start,
     recognise,
-    text_encoding,
 )
 from asynclog._io.streams import StrPath
 from asynclog.errors import CorruptDataError
@@ -30,7 +28,8 @@ _SHOWN_CHARACTERS = 60
 
 
 def parse_offset(text: str) -> int:
-    if not 0 <= (offset := int(text)) <= _INT64_MAX:
+    offset = int(text)
+    if not 0 <= offset <= _INT64_MAX:
         raise ValueError(text)
     return offset
 
@@ -62,14 +61,17 @@ def read_rows(
 
 def _blocks(path: StrPath) -> Iterator[tuple[int, str]]:
     """Runs of whole lines, each with the number of its first line."""
-    with open(path, "rb") as file:
-        encoding = text_encoding(file.peek(2))
-        errors = "replace" if encoding == "utf-16" else "surrogateescape"
-        text = io.TextIOWrapper(file, encoding, errors)
-        line_number = 1
-        while block := text.read(_BLOCK_CHARACTERS) + text.readline():
-            yield line_number, block
-            line_number += block.count("\n")
+    line_number = 1
+    try:
+        with open(path, encoding="utf-8-sig") as text:
+            while block := text.read(_BLOCK_CHARACTERS) + text.readline():
+                yield line_number, block
+                line_number += block.count("\n")
+    except UnicodeDecodeError as error:
+        line = error.object[error.object.rfind(b"\n", 0, error.start) + 1 :].partition(b"\n")[0]
+        raise _not_an_index(
+            path, f"found {line[:_SHOWN_CHARACTERS]!r}, expected UTF-8 text"
+        ) from None
 
 
 def _parse_in_bulk(block: str) -> NDArray[np.int64] | None:
@@ -87,24 +89,23 @@ def _parse_lines(
     block: str, first_line: int, key_type: Callable[[str], Any], path: StrPath, layout: str
 ) -> Iterator[tuple[Any, int]]:
     for line_number, raw in enumerate(block.split("\n"), first_line):
-        if not (line := raw.strip()):
+        line = raw.strip()
+        if not line:
             continue
         try:
-            line.encode()  # fails for bytes that were not UTF-8
             fields = line.split("\t") if "\t" in line else line.rsplit(None, 1)
-            key, text, *_ = filter(str.strip, fields)
-            row = key_type(key), parse_offset(text)
-        except ValueError as error:
-            expected = "UTF-8 text" if isinstance(error, UnicodeError) else layout
-            raise _bad_line(path, line_number, line, expected) from None
+            key, offset, *_ = (field for field in fields if field.strip())
+            row = key_type(key), parse_offset(offset)
+        except ValueError:
+            reason = f"line {line_number}: found {line[:_SHOWN_CHARACTERS]!r}, expected {layout}"
+            raise _not_an_index(path, reason) from None
         yield row
 
 
-def _bad_line(path: StrPath, line_number: int, line: str, expected: str) -> CorruptDataError:
-    reason = f"line {line_number}: found {line[:_SHOWN_CHARACTERS]!r}, expected {expected}"
+def _not_an_index(path: StrPath, reason: str) -> CorruptDataError:
+    """With what the file is instead, if its first bytes tell."""
     with open(path, "rb") as file:
         head = file.read(HEAD_BYTES)
-    # Line 2 counts as the start too, because the first byte of a RecordIO file is a line break.
-    if line_number <= 2 and recognise(head) not in (None, TEXT_INDEX):
-        reason = f"not an index, as {describe_start(head)}"
+    if recognise(head) not in (None, TEXT_INDEX):
+        reason = f"not an index in UTF-8, as {describe_start(head)}"
     return CorruptDataError(reason, os.fspath(path))

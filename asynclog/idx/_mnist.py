@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from asynclog._io.streams import StrPath
 from asynclog._io.urls import local_path
 from asynclog.errors import CorruptDataError, InvalidValueError
-from asynclog.idx._reading import read_idx
+from asynclog.idx._files import read_idx
 
 _FILE_NAME = re.compile(
     r"(?:(?P<name>\w[\w-]*)-)?(?P<split>train|test|t10k|xnist)-(?P<part>images|labels)"

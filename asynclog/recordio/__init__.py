@@ -3,13 +3,10 @@
 Replace `from mxnet import recordio` with `from asynclog import recordio`.
 """
 
-from asynclog._util.pickles import publish as _publish
-from asynclog.recordio._builder import RecBuilder
-from asynclog.recordio._dataset import ImageRecordDataset
-from asynclog.recordio._files import MXIndexedRecordIO, MXRecordIO
-from asynclog.recordio._header import IRHeader, pack, unpack
 from asynclog.recordio._images import pack_img, unpack_img
-from asynclog.recordio._rebuild import build_index
+from asynclog.recordio.datasets import ImageRecordDataset, RecBuilder
+from asynclog.recordio.files import MXIndexedRecordIO, MXRecordIO, build_index
+from asynclog.recordio.header import IRHeader, pack, unpack
 
 __all__ = [
     "IRHeader",
@@ -23,5 +20,3 @@ __all__ = [
     "unpack",
     "unpack_img",
 ]
-
-_publish(__name__, *map(globals().get, __all__))

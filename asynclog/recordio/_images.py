@@ -1,23 +1,27 @@
-"""Images in records, with the conventions of OpenCV, which mxnet uses: arrays are BGR or BGRA."""
+"""Images in records, with the pixels that OpenCV gives, since mxnet uses it.
+
+The arrays of `pack_img` and `unpack_img` are BGR or BGRA. The `decode_` functions give RGB.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import io
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, SupportsInt
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from asynclog._formats import png
+from asynclog._formats.signatures import describe_start
 from asynclog._util.warn import warn
-from asynclog.errors import InvalidValueError
-from asynclog.recordio._decoding import decode_gray, decode_rgb, decode_unchanged
-from asynclog.recordio._header import IRHeader, pack, unpack
+from asynclog.errors import CorruptDataError, InvalidValueError
+from asynclog.recordio.header import IRHeader, pack, unpack
 
-_FORMATS = {
+_WRITE_FORMATS = {
     ".jpg": "JPEG",
     ".jpeg": "JPEG",
     ".png": "PNG",
@@ -26,7 +30,12 @@ _FORMATS = {
     ".tif": "TIFF",
     ".tiff": "TIFF",
 }
-_DECODERS = {-1: decode_unchanged, 0: decode_gray, 1: decode_rgb}
+
+# The usual formats of OpenCV. Pillow knows more, and hands some to other programs.
+_READ_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000")
+_SIXTEEN_BIT_MODES = ("I", "I;16", "I;16B", "I;16L")
+_PNG_DEPTH_AND_COLOUR_TYPE = slice(24, 26)
+_PNG_16_BIT_COLOUR = (b"\x10\2", b"\x10\6")  # RGB and RGBA
 
 
 def pack_img(
@@ -61,16 +70,19 @@ def unpack_img(
         InvalidValueError: `s` is not bytes, or `iscolor` is none of these.
         CorruptDataError: The payload holds no image, or a damaged one.
     """
-    if iscolor not in _DECODERS:
+    decoders = {-1: decode_unchanged, 0: decode_gray, 1: decode_rgb}
+    if iscolor not in decoders:
         raise InvalidValueError(f"iscolor must be -1, 0 or 1, got {iscolor!r}")
     header, body = unpack(s)
-    return header, _swap_red_and_blue(_DECODERS[iscolor](body))
+    return header, _swap_red_and_blue(decoders[iscolor](body))
 
 
 def encode_image(img: ArrayLike, quality: int = 95, img_fmt: str = ".jpg") -> bytes:
-    kind = _FORMATS.get("." + str(img_fmt).lower().lstrip("."))
+    kind = _WRITE_FORMATS.get("." + str(img_fmt).lower().lstrip("."))
     if kind is None:
-        raise InvalidValueError(f"img_fmt must be one of {', '.join(_FORMATS)}, got {img_fmt!r}")
+        raise InvalidValueError(
+            f"img_fmt must be one of {', '.join(_WRITE_FORMATS)}, got {img_fmt!r}"
+        )
     if not isinstance(quality, SupportsInt):
         raise InvalidValueError(f"quality must be a number, got {quality!r}")
     pixels = _rgb_pixels(img)
@@ -140,3 +152,68 @@ def _swap_red_and_blue(pixels: NDArray[Any]) -> NDArray[Any]:
     swapped = pixels.copy()
     swapped[..., 0], swapped[..., 2] = pixels[..., 2], pixels[..., 0]
     return swapped
+
+
+@contextlib.contextmanager
+def opened(body: bytes) -> Iterator[Image.Image]:
+    """The image with its header read. What goes wrong in the block is blamed on the data."""
+    if not body:
+        raise CorruptDataError("the record holds no image: its body is empty")
+    try:
+        with Image.open(io.BytesIO(body), formats=_READ_FORMATS) as image:
+            yield image
+    except UnidentifiedImageError:
+        raise CorruptDataError(f"the body is not an image: {describe_start(body)}") from None
+    except Image.DecompressionBombError as error:
+        raise CorruptDataError(
+            f"{error} Raise PIL.Image.MAX_IMAGE_PIXELS if you trust the file."
+        ) from None
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise CorruptDataError(f"the image is damaged: {error}") from error
+
+
+def decode_rgb(body: bytes) -> NDArray[np.uint8]:
+    with opened(body) as image:
+        return _upright_uint8(image, "RGB")
+
+
+def decode_gray(body: bytes) -> NDArray[np.uint8]:
+    with opened(body) as image:
+        image.draft("L", None)  # a JPEG then gives its own brightness channel
+        return _upright_uint8(image, "L")
+
+
+def decode_unchanged(body: bytes) -> NDArray[Any]:
+    with opened(body) as image:
+        if image.format == "PNG" and body[_PNG_DEPTH_AND_COLOUR_TYPE] in _PNG_16_BIT_COLOUR:
+            return _decode_colour_png16(body)
+        if image.mode in _SIXTEEN_BIT_MODES:
+            return _sixteen_bit_pixels(image)
+        if image.mode in ("1", "L", "F"):
+            return np.array(image.convert("L") if image.mode == "1" else image)
+        return np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))
+
+
+def _decode_colour_png16(body: bytes) -> NDArray[np.uint16]:
+    """Pillow keeps only the high byte of each sample, so the image is decoded twice.
+
+    The second time it is told that the samples are little-endian, which gives the low bytes.
+    """
+    high = np.asarray(Image.open(io.BytesIO(body)), np.uint16)
+    low: Any = Image.open(io.BytesIO(body))
+    low.tile = [(*low.tile[0][:3], f"{low.mode};16L")]
+    return np.array(high << 8 | np.asarray(low), np.uint16)
+
+
+def _upright_uint8(image: Image.Image, mode: str) -> NDArray[np.uint8]:
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode in _SIXTEEN_BIT_MODES:  # Pillow would clip these, not scale them
+        image = Image.fromarray((_sixteen_bit_pixels(image) >> 8).astype(np.uint8))
+    image.info.pop("transparency", None)  # or Pillow warns that it is dropped
+    return np.array(image if image.mode == mode else image.convert(mode))
+
+
+def _sixteen_bit_pixels(image: Image.Image) -> NDArray[np.uint16]:
+    return np.asarray(image).clip(0, 0xFFFF).astype(np.uint16)

@@ -10,7 +10,7 @@ import numbers
 import operator
 from array import array
 from collections import UserList
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +31,10 @@ class KeyIndex(Mapping[Any, int]):
 
     row_keys: Any
     offsets: Any
+    # So many rows from the top have the keys `first_key`, `first_key + 1` and so on, are not
+    # overridden by a later row, and are not the last.
+    rows_in_order = 0
+    first_key = 0
 
     def row_of(self, key: Any) -> int:
         raise NotImplementedError
@@ -44,6 +48,13 @@ class KeyIndex(Mapping[Any, int]):
         offset = self.offsets[row]
         return offset, self.offsets[row + 1] - offset if row + 1 < len(self.offsets) else 0
 
+    def columns(self) -> tuple[Any, Any]:
+        """Plain data, from which `index_of` makes the index again."""
+        return self.row_keys, self.offsets
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
     def __getitem__(self, key: Any) -> int:
         return self.locate(key)[0]
 
@@ -54,10 +65,12 @@ class KeyIndex(Mapping[Any, int]):
 class DictIndex(KeyIndex):
     """An index that can grow, with keys of any type. It holds a Python object for each key."""
 
-    def __init__(self) -> None:
+    def __init__(self, rows: Iterable[tuple[Any, int]] = ()) -> None:
         self.row_keys = []
         self.offsets = array("q")
         self._rows: dict[Any, int] = {}
+        for key, offset in rows:
+            self.add(key, offset)
 
     def add(self, key: Any, offset: int) -> None:
         self._rows[key] = len(self.offsets)
@@ -96,6 +109,17 @@ class IntegerIndex(KeyIndex):
         else:
             self._order = keys.argsort()  # a stable sort would need a scratch array
         self._slots, self._last_row = len(self._table), len(keys) - 1
+        self.first_key = int(keys[0]) if len(keys) else 0
+        self.rows_in_order = self._count_rows_in_order() if self._slots else 0
+
+    def _count_rows_in_order(self) -> int:
+        rows = np.asarray(self._table)[self.first_key - self._lowest :][: self._last_row]
+        for start in range(0, len(rows), _BLOCK_ROWS):
+            block = rows[start : start + _BLOCK_ROWS]
+            is_in_order = block == np.arange(start, start + len(block), dtype=np.int32)
+            if not is_in_order.all():
+                return start + int(is_in_order.argmin())
+        return len(rows)
 
     def _rows_by_key(self, slots: int) -> NDArray[np.int32]:
         table = np.full(slots, -1, np.int32)
@@ -104,8 +128,8 @@ class IntegerIndex(KeyIndex):
             table[block - self._lowest] = np.arange(start, start + len(block))
         return table
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return IntegerIndex, (self._keys, np.asarray(self.offsets))
+    def columns(self) -> tuple[Any, Any]:
+        return self._keys, np.asarray(self.offsets)
 
     def locate(self, key: Any) -> tuple[int, int]:
         # A shortcut for dense keys: the calls of the general path would slow every keyed read.
@@ -193,10 +217,13 @@ def load_index(path: StrPath, key_type: Callable[[Any], Any]) -> KeyIndex:
     if key_type is int:
         with contextlib.suppress(OverflowError):
             return IntegerIndex(*read_integer_columns(path, int, _INTEGER_LAYOUT))
-    index = DictIndex()
-    for key, offset in read_rows(path, key_type, _LAYOUT):
-        index.add(key, offset)
-    return index
+    return DictIndex(read_rows(path, key_type, _LAYOUT))
+
+
+def index_of(keys: Any, offsets: Any) -> KeyIndex:
+    if isinstance(keys, np.ndarray):
+        return IntegerIndex(keys, offsets)
+    return DictIndex(zip(keys, offsets, strict=True))
 
 
 def index_line(key: object, offset: int) -> bytes:

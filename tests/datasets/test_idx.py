@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from asynclog import CorruptDataError, InvalidValueError, TruncatedDataError, WriteError
-from asynclog.idx import _writing, load_mnist, mmap_idx, parse_magic, read_idx, write_idx
+from asynclog.idx import _files, load_mnist, mmap_idx, parse_magic, read_idx, write_idx
 from tests.datasets.support import (
     FILES,
     GOLDEN,
@@ -237,7 +237,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     write_idx(path := tmp_path / "kept", IMAGES)
-    monkeypatch.setattr(_writing, "_blocks", failing)
+    monkeypatch.setattr(_files, "_blocks", failing)
     with pytest.raises(KeyboardInterrupt):
         write_idx(path, np.ones(1000000, np.uint8))
     assert list(tmp_path.iterdir()) == [path]

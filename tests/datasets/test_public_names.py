@@ -5,7 +5,7 @@ import typing
 
 import pytest
 
-from asynclog import idx, recordio, tfrecord
+from asynclog import idx, logged, recordio, tfrecord
 
 NAMES = {
     idx: "load_mnist mmap_idx parse_magic read_idx write_idx",
@@ -18,7 +18,8 @@ NAMES = {
 
 @pytest.mark.parametrize("module", NAMES, ids=lambda module: module.__name__)
 def test_the_public_names(module):
-    public = sorted(name for name in vars(module) if not name.startswith("_"))
+    things = [name for name, thing in vars(module).items() if not inspect.ismodule(thing)]
+    public = sorted(name for name in things if not name.startswith("_"))
     assert public == module.__all__ == NAMES[module].split()
 
 
@@ -52,3 +53,10 @@ def test_everything_public_has_a_docstring_and_hints_that_resolve(module):
             if name == "__init__" or not name.startswith("_"):
                 typing.get_type_hints(member)
             assert name.startswith("_") or member.__doc__, name
+
+
+@pytest.mark.parametrize("module", [recordio, tfrecord, logged], ids=lambda module: module.__name__)
+def test_classes_are_in_modules_that_users_can_open(module):
+    for each in filter(inspect.isclass, map(vars(module).get, module.__all__)):
+        assert "._" not in each.__module__
+        assert f"class {each.__name__}" in inspect.getsource(each)

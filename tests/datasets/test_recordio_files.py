@@ -22,6 +22,7 @@ from asynclog import (
 from asynclog._formats.recordio import MAGIC, MAGIC_WORD, RECORDIO
 from asynclog.recordio import MXIndexedRecordIO, MXRecordIO
 from tests.datasets.support import FILES, GOLDEN, allocating_under, names_of, payloads_of
+from tests.support import programs
 
 INDEXED = [name for name in names_of("recordio") if "index" in FILES[name]]
 
@@ -312,3 +313,23 @@ def test_a_compressed_file_is_named(paths):
     paths[1].write_bytes(gzip.compress(RECORDIO.encode(b"a")))
     with pytest.raises(InvalidValueError, match="compressed with gzip"):
         MXRecordIO(paths[1], "r")
+
+
+@pytest.mark.slow
+def test_an_unclosed_writer_of_a_forked_worker_keeps_its_records(tmp_path):
+    program = """
+        import multiprocessing
+        from asynclog import recordio
+
+        def work():
+            global writer
+            writer = recordio.MXIndexedRecordIO(f"{logdir}/data.idx", f"{logdir}/data.rec", "w")
+            writer.write_idx(7, b"kept")
+
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        worker.join()
+    """
+    programs.run(tmp_path, program, tmp_path)
+    with MXIndexedRecordIO(tmp_path / "data.idx", tmp_path / "data.rec", "r") as reader:
+        assert reader.read_idx(7) == b"kept"

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from asynclog import AsynclogWarning, CorruptDataError, TruncatedDataError
+from asynclog._formats.recordio import MAGIC
 from asynclog._io import text_index
 from asynclog.recordio import MXIndexedRecordIO, MXRecordIO, build_index, pack
 from asynclog.recordio._index import IntegerIndex, load_index
@@ -20,7 +21,6 @@ SAVED_AS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "bom": lambda text: text.encode("utf-8-sig"),
-    "utf-16": lambda text: text.encode("utf-16"),
     "blank lines": lambda text: ("\n" + text.replace("\n", "\n \t\n")).encode(),
     "no final newline": lambda text: text.rstrip().encode(),
     "a space": lambda text: text.replace("\t", " ").encode(),
@@ -51,9 +51,13 @@ def test_a_bad_line_is_named(line, tmp_path, monkeypatch):
         load_index(path, int)
 
 
-def test_keys_in_another_encoding_are_not_guessed(tmp_path):
-    (path := tmp_path / "latin.idx").write_bytes("a\t0\nnaïve\t8\n".encode("cp1252"))
-    with pytest.raises(CorruptDataError, match=r"line 2: .* expected UTF-8"):
+@pytest.mark.parametrize(
+    ("encoding", "message"),
+    [("cp1252", r"found b'na\\xefve\\t8', expected UTF-8"), ("utf-16", "in UTF-8.* like UTF-16")],
+)
+def test_another_encoding_is_named_and_not_guessed(tmp_path, encoding, message):
+    (path := tmp_path / "other.idx").write_bytes("a\t0\nnaïve\t8\n".encode(encoding))
+    with pytest.raises(CorruptDataError, match=message):
         load_index(path, str)
 
 
@@ -89,6 +93,27 @@ def test_the_compact_index_behaves_as_a_dict(keys):
         assert (list(each.items()), len(each)) == (list(expected.items()), len(expected))
     for key in [*range(-5, 11), 2**70, "1", None, 1.0, 1.5, np.float32(2), np.uint8(3)]:
         assert index.get(key) == expected.get(key)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_keyed_read_agrees_with_seek_and_read_whatever_the_index_lists(tmp_path, seed):
+    rng, path = random.Random(seed), tmp_path / "data.rec"
+    payloads = [rng.choice([b"", MAGIC, MAGIC * 2]) + rng.randbytes(n) for n in range(12)]
+    with MXRecordIO(path, "w") as writer:
+        offsets = []
+        for payload in payloads:
+            offsets.append(writer.tell())
+            writer.write(payload)
+    keys = list(range(seed - 3, seed + 9))
+    keys[rng.randrange(12)] = rng.choice(keys)  # a key twice, of which the later row wins
+    rows = range(12) if seed % 2 else [*sorted(rng.sample(range(11), 9)), 11]
+    (tmp_path / "data.idx").write_text("".join(f"{keys[r]}\t{offsets[r]}\n" for r in rows))
+    with MXIndexedRecordIO(tmp_path / "data.idx", path, "r") as reader:
+        for key, row in {keys[row]: row for row in rows}.items():
+            assert reader.read_idx(key) == payloads[row]
+            assert reader.read() == [*payloads, None][row + 1]
+            reader.seek(key)
+            assert reader.read() == payloads[row]
 
 
 def test_keys_can_be_used_as_a_list():

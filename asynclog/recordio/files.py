@@ -1,4 +1,4 @@
-"""mxnet's two file classes.
+"""mxnet's two file classes, and making a lost index again.
 
 Keyed reads and iteration share no state, so any thread or forked process may use them. Only
 `read`, `seek` and `tell` use the cursor. Writes land whole and in call order from any thread.
@@ -7,23 +7,30 @@ Keyed reads and iteration share no state, so any thread or forked process may us
 from __future__ import annotations
 
 import contextlib
+import errno
 import numbers
 import os
 import threading
-import weakref
+from array import array
 from collections.abc import Callable, Iterator, Mapping, MutableSequence
-from typing import Any, NoReturn
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
 from asynclog._formats.codec import frame
-from asynclog._formats.recordio import RECORDIO
-from asynclog._io.random_access import RecordFile
-from asynclog._io.streams import BufferedOutput, ClosedOnExit, StrPath
+from asynclog._formats.recordio import HEADER, HEADER_BYTES, MAGIC_WORD, RECORDIO
+from asynclog._io.durability import replacing
+from asynclog._io.random_access import MAX_GUESS_BYTES, RecordFile
+from asynclog._io.streams import BufferedOutput, ClosedOnExit, StrPath, close_if_forgotten
 from asynclog._io.urls import local_path
 from asynclog._util.warn import warn
-from asynclog.errors import InvalidValueError, WriterClosedError
-from asynclog.recordio._index import DictIndex, KeyIndex, KeyList, index_line, load_index
+from asynclog.errors import CorruptDataError, InvalidValueError, WriterClosedError
+from asynclog.recordio._index import DictIndex, KeyIndex, KeyList, index_line, index_of, load_index
+from asynclog.recordio.header import unpack
+
+_unpack_header = HEADER.unpack_from
 
 
 class MXRecordIO(ClosedOnExit):
@@ -71,7 +78,7 @@ class MXRecordIO(ClosedOnExit):
 
     def _open_files(self) -> None:
         if self.writable:
-            weakref.finalize(self, _close_all, self._outputs)  # a forgotten `close` loses nothing
+            close_if_forgotten(self, partial(_close_all, self._outputs))
             self._outputs.append(BufferedOutput(self.uri))
         else:
             self._file = RecordFile(self.uri, RECORDIO)
@@ -167,10 +174,14 @@ class MXRecordIO(ClosedOnExit):
     def __getstate__(self) -> dict[str, Any]:
         if self.writable:
             raise TypeError(f"the writer of {self.uri} cannot be pickled: a file has one writer")
-        return {name: value for name, value in vars(self).items() if name != "_lock"}
+        state = {**vars(self), "_file": self._file and self._file.absolute_path}
+        del state["_lock"]
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
+        if isinstance(state["_file"], str):
+            self._file = RecordFile(state["_file"], RECORDIO)
 
     def _raise_unusable(self, needed_flag: str) -> NoReturn:
         if self.flag != needed_flag:
@@ -264,7 +275,23 @@ class MXIndexedRecordIO(MXRecordIO):
             InvalidValueError: The file is closed, or open for writing.
         """
         file = self._file or self._raise_unusable("r")
-        offset, guess = self._index.locate(idx)
+        # The usual case is spelled out here, because calls would add a fifth to its time: the
+        # key gives the row, and the record is in one part that ends where the next row's starts.
+        index = self._index
+        row = idx - index.first_key if type(idx) is int else -1
+        if 0 <= row < index.rows_in_order:
+            offset = index.offsets[row]
+            guess = index.offsets[row + 1] - offset
+        else:
+            offset, guess = index.locate(idx)
+        if HEADER_BYTES <= guess <= MAX_GUESS_BYTES:
+            data = file.read_at(guess, offset)
+            if len(data) == guess:
+                magic, length = _unpack_header(data)
+                end = HEADER_BYTES + length
+                if magic == MAGIC_WORD and (end + 3) & ~3 == guess:  # with the padding
+                    self._cursor = offset + guess
+                    return data[HEADER_BYTES:end]
         payload, size = file.read(offset, guess)
         self._cursor = offset + size
         return payload
@@ -324,12 +351,63 @@ class MXIndexedRecordIO(MXRecordIO):
         return key in self._index
 
     def __getstate__(self) -> dict[str, Any]:
-        # Leave the default key list out: the copy gets it from the index, which is far smaller.
-        keys = None if isinstance(self._keys, KeyList) else self._keys
-        return {**super().__getstate__(), "_keys": keys}
+        state = {**super().__getstate__(), "_index": self._index.columns(), "_written": None}
+        if isinstance(self._keys, KeyList):  # the copy gets it from the index, which is far smaller
+            state["_keys"] = None
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if isinstance(state["_index"], tuple):
+            self._index = index_of(*state["_index"])
 
 
 def _close_all(outputs: list[BufferedOutput]) -> None:
     with contextlib.ExitStack() as stack:
         for output in reversed(outputs):
             stack.callback(output.close)
+
+
+def build_index(
+    path: StrPath,
+    index_path: StrPath | None = None,
+    *,
+    keys: Literal["auto", "position"] = "auto",
+) -> Path:
+    """Make the lost index of a `.rec` file again.
+
+    Args:
+        path: The local, uncompressed file.
+        index_path: By default `path` with the suffix `.idx`.
+        keys: With `"auto"`, the ids in the records' headers, as im2rec and insightface assign
+            them. With `"position"`, or if a record has no header or an id repeats: 0, 1, 2, ...
+
+    Returns:
+        The index's path.
+
+    Raises:
+        FileExistsError: There is an index. It is never replaced, because the records may not be
+            able to give its keys back.
+        CorruptDataError: The file is damaged or cut.
+        InvalidValueError: `keys` is unknown, or the file is compressed.
+    """
+    if keys not in ("auto", "position"):
+        raise InvalidValueError(f"keys must be 'auto' or 'position', got {keys!r}")
+    path = local_path(path)
+    target = Path(path).with_suffix(".idx") if index_path is None else Path(local_path(index_path))
+    if target.is_file() and target.stat().st_size:
+        raise FileExistsError(errno.EEXIST, "Remove the old index first", os.fspath(target))
+    offsets, ids = array("q"), array("Q")
+    with contextlib.closing(RecordFile(path, RECORDIO)) as file:
+        for offset, payload in file.scan():
+            offsets.append(offset)
+            if keys == "auto":
+                try:
+                    ids.append(unpack(payload)[0].id)
+                except CorruptDataError:
+                    keys = "position"
+    ordered = np.sort(ids)
+    has_ids = keys == "auto" and not (ordered[1:] == ordered[:-1]).any()
+    with replacing(target) as index:
+        index.writelines(map(index_line, ids if has_ids else range(len(offsets)), offsets))
+    return target

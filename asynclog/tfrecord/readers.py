@@ -1,4 +1,7 @@
-"""Random access to a TFRecord file. The index is DALI's: a line of offset and size per record."""
+"""Reading a TFRecord file in order, or by position.
+
+The index is DALI's: a line of offset and size for each record.
+"""
 
 from __future__ import annotations
 
@@ -7,21 +10,92 @@ import operator
 from array import array
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import Self
 
+from asynclog._formats.codec import MAX_RECORD_BYTES, RecordDecoder
 from asynclog._formats.signatures import is_tfrecord
-from asynclog._formats.tfrecord import FOOTER_BYTES, HEADER_BYTES, TFRECORD
+from asynclog._formats.tfrecord import (
+    FRAME_BYTES,
+    HEADER_BYTES,
+    TFRECORD,
+    TFRecordCodec,
+    reading_codec,
+)
 from asynclog._io.durability import replacing
 from asynclog._io.random_access import RecordFile
+from asynclog._io.sources import ByteSource, Source
 from asynclog._io.streams import ClosedOnExit, StrPath
 from asynclog._io.text_index import parse_offset, read_integer_columns
 from asynclog._io.urls import local_path
 from asynclog.errors import CorruptDataError, InvalidValueError
-from asynclog.tfrecord._readers import reading_codec
 
 _LAYOUT = "an offset, a space and a size"
+
+
+class RecordReader(ClosedOnExit):
+    """An iterator over the payloads of a TFRecord file, plain or compressed.
+
+    GZIP and ZLIB are recognised by content. A reader that has failed raises the same error again,
+    so a damaged file never passes for a short one.
+
+    Args:
+        source: A local path, which is opened at once and closed at the end, on an error or by
+            `close`; or a binary stream, which stays the caller's to close.
+        verify: False skips the checksums of payloads. Those of lengths are always checked.
+        max_record_bytes: The most that compressed data may inflate to for one record.
+
+    Raises:
+        InvalidValueError: The source is a URL, a text stream or an async stream.
+        OSError: The path cannot be opened.
+        CorruptDataError: While iterating, after the good records: the data is damaged or in
+            another format. For a cut file it is the subclass `TruncatedDataError`.
+    """
+
+    def __init__(
+        self, source: Source, *, verify: bool = True, max_record_bytes: int = MAX_RECORD_BYTES
+    ) -> None:
+        self._source = ByteSource(source)
+        self._decoder = RecordDecoder(
+            reading_codec(verify), self._source.name, max_record_bytes, self._source.remaining
+        )
+        self._payloads = _read_all(self._source, self._decoder)
+        self._failure: BaseException | None = None
+
+    @property
+    def offset(self) -> int:
+        """Where the next record starts. In a compressed file it counts decompressed bytes."""
+        return self._decoder.offset
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> bytes:
+        if self._failure is not None:
+            raise self._failure
+        try:
+            return next(self._payloads)
+        except StopIteration:
+            raise
+        except Exception as error:
+            self._failure = error
+            raise
+        except BaseException:
+            self._failure = InvalidValueError(f"reading {self._source.name} was interrupted")
+            raise
+
+    def close(self) -> None:
+        """Let go of the file. Reading then raises `InvalidValueError`. Closing twice is fine."""
+        self._failure = InvalidValueError(f"the reader of {self._source.name} is closed")
+        self._source.close()
+
+
+def _read_all(source: ByteSource, decoder: RecordDecoder) -> Iterator[bytes]:
+    with source:
+        yield from decoder.feed_all(source.chunks())
 
 
 def build_index(path: StrPath, index_path: StrPath | None = None) -> Path:
@@ -116,6 +190,16 @@ class IndexedRecords(ClosedOnExit):
     def __iter__(self) -> Iterator[bytes]:
         return (self[position] for position in range(len(self)))
 
+    def __getstate__(self) -> dict[str, Any]:
+        verify = type(self._file.codec) is TFRecordCodec
+        return {**vars(self), "_file": (self._file.absolute_path, verify)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(state["_file"], tuple):
+            path, verify = state["_file"]
+            self._file = RecordFile(path, reading_codec(verify))
+
     def close(self) -> None:
         """Let go of the file. Closing twice is fine."""
         self._file.close()
@@ -135,4 +219,4 @@ def _index_beside(path: StrPath) -> Path:
 
 
 def _spans(file: RecordFile) -> Iterator[tuple[int, int]]:
-    return ((offset, HEADER_BYTES + len(payload) + FOOTER_BYTES) for offset, payload in file.scan())
+    return ((offset, FRAME_BYTES + len(payload)) for offset, payload in file.scan())

@@ -17,14 +17,14 @@ from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Iterator
 from typing import Any, Protocol, TypeAlias
 
 import aiofiles
+from typing_extensions import Self
 
 from asynclog._formats.codec import MAX_RECORD_BYTES, Codec, RecordDecoder
+from asynclog._formats.tfrecord import reading_codec
 from asynclog._io.sources import CHUNK_BYTES, check_chunk, file_size
 from asynclog._io.streams import StrPath, stream_name
 from asynclog._io.urls import local_path
-from asynclog._util.typing import Self
 from asynclog.errors import InvalidValueError
-from asynclog.tfrecord._readers import reading_codec
 
 # Decoding holds the GIL, so a batch of small records is cut short to give the loop its turn.
 _BATCH_RECORDS = 2048
@@ -172,12 +172,14 @@ async def _chunks(source: Any, name: str) -> AsyncGenerator[bytes, None]:
             pending = source.read(CHUNK_BYTES)
             if not inspect.isawaitable(pending):
                 raise InvalidValueError(f"{name}: read() is not async; use the sync reader")
-            if not (chunk := check_chunk(await pending, name)):
+            chunk = check_chunk(await pending, name)
+            if not chunk:
                 break
             yield chunk
     else:
         async for piece in source:
-            if chunk := check_chunk(piece, name):
+            chunk = check_chunk(piece, name)
+            if chunk:
                 yield chunk
     yield b""
 
