@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from asynclog._core.core import WriterStats
+from asynclog._core.queue import WriterStats
 from asynclog._util.pickles import publish as _publish
 from asynclog._version import __version__
 from asynclog.config import EventWriterConfig, EventWriterSettings

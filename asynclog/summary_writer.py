@@ -42,15 +42,8 @@ from asynclog._util.warn import warn
 from asynclog.config import EventWriterConfig
 from asynclog.errors import AsynclogWarning, QueueFullError, WriteError
 
-
-class _Config(EventWriterConfig):
-    """Settings that the user did not choose, so that messages do not advise changing them."""
-
-    _is_users = False
-
-
 # A log that cannot be stored must not end the training.
-_CONFIG = _Config(auto_flush=False, on_error="warn")
+_CONFIG = EventWriterConfig(auto_flush=False, on_error="warn")
 
 
 def _taking_onnx_model_file(method: Callable[..., None]) -> Callable[..., None]:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
+from typing_extensions import Self, Unpack
+
 from asynclog._core.config import combine
-from asynclog._core.core import WriterStats
+from asynclog._core.queue import WriterStats
 from asynclog._core.streams import BlockingStreamSink
 from asynclog._events import mixed
 from asynclog._events.arguments import Chart, Gathered, NamedArrays, Scalar
@@ -25,7 +27,6 @@ from asynclog._summaries.audio import AudioLayout
 from asynclog._summaries.draft import Draft, reading_input
 from asynclog._summaries.image import ImageFormat
 from asynclog._summaries.inputs.pixels import ValueRange
-from asynclog._util.typing import Self, Unpack
 from asynclog.config import EventWriterConfig, EventWriterSettings
 from asynclog.errors import WriteError
 from asynclog.meta import Step

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
-from asynclog._core.async_writer import AsyncWriter
+from typing_extensions import Self, Unpack
+
 from asynclog._core.config import combine
+from asynclog._core.handle import AsyncWriter
 from asynclog._core.streams import AsyncStreamSink
 from asynclog._events import mixed
 from asynclog._events.arguments import Chart, Gathered, NamedArrays, Scalar
@@ -24,7 +26,6 @@ from asynclog._summaries.audio import AudioLayout
 from asynclog._summaries.draft import Draft, reading_input
 from asynclog._summaries.image import ImageFormat
 from asynclog._summaries.inputs.pixels import ValueRange
-from asynclog._util.typing import Self, Unpack
 from asynclog.config import EventWriterConfig, EventWriterSettings
 from asynclog.errors import WriteError
 from asynclog.meta import Step

@@ -20,7 +20,6 @@ class WriterConfig:
     on_full: Literal["wait", "drop"] = "wait"
     on_error: Literal["raise", "warn"] = "raise"
     close_timeout: float = 30.0
-    _is_users = True  # whether messages may name these settings as something to change
     inline = False  # each subclass makes it a field, after its own
 
     def __post_init__(self) -> None:

@@ -4,145 +4,124 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import errno
+import sys
 import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from time import monotonic
 
-from asynclog._core import process
+from typing_extensions import Self
+
+from asynclog._core.appender import DONE, DUE, MISSED, QUEUED, REFUSED
 from asynclog._core.config import WriterConfig
-from asynclog._core.core import Core, State, WriterStats
-from asynclog._core.inline import Appended
-from asynclog._core.records import DeferredRecord, Record
+from asynclog._core.queue import RETRY_SECONDS, Operation, State, Ticket, WriterStats
+from asynclog._core.records import LARGE_BYTES, DeferredRecord, Record
 from asynclog._core.sink import NoSink, Sink
 from asynclog._core.store import Store
-from asynclog._core.ticket import Operation, Ticket
-from asynclog._core.waiting import (
-    Waiter,
-    block_until_drained,
-    burst,
-    is_over,
-    seconds_until_timeout,
-    turn_end,
-)
-from asynclog._core.worker import Worker, is_our_thread
+from asynclog._core.waiting import TURN_SECONDS, WAIT_BOUND, block_until_drained, burst, suspend
+from asynclog._core.worker import Exit, Worker, is_our_thread, on_exit
 from asynclog._util.forks import reset_after_fork
+from asynclog._util.pending_warnings import PendingWarnings
 from asynclog._util.warn import warn
-from asynclog.errors import QueueFullError, WriteError
+from asynclog.errors import QueueFullError
 
 _CLOSED = "the writer is closed"
 _IDLE_SECONDS = 0.5  # how long exit waits for the threads to finish the steps that they are in
 
-
-class _Pipeline:
-    """A core with its sink and its store. It outlives the handle until it has nothing to report."""
-
-    def __init__(self, sink: Sink, config: WriterConfig, worker: Worker) -> None:
-        self.sink = sink
-        self.worker = worker
-        self.core = Core(sink, config, self._call_worker)
-        self._store = Store(self.core, sink, config, worker)
-        self._is_used = self._has_reported_loss = False
-
-    def _call_worker(self, delay: float) -> None:
-        if not self._is_used:
-            _live_pipelines.add(self)
-            self.sink.on_first_call()
-            self._is_used = True
-        self.worker.call(self._store, delay)
-
-    def begin_close(self, reason: str = _CLOSED) -> Ticket:
-        """Safe from a finaliser."""
-        ticket = self.core.close(reason, is_unused=not self._is_used)
-        ticket.callbacks.append(self.forget_if_silent)
-        self.forget_if_silent()  # in case the ticket is done already
-        return ticket
-
-    def write_error(self, cause: OSError, consequence: str) -> WriteError:
-        reason = cause.strerror or str(cause) or type(cause).__name__
-        error = WriteError(cause.errno or errno.EIO, f"{reason}; {consequence}", self.sink.name)
-        error.__cause__ = cause
-        return error
-
-    def take_loss(self) -> WriteError | None:
-        """What giving up has cost, the first time that it is asked."""
-        loss, noun = self.core.loss, self.sink.noun
-        if loss is None or self._has_reported_loss:
-            return None
-        self._has_reported_loss = True
-        outcomes = [loss.remark] if loss.remark else []
-        if loss.records:
-            outcomes.append(
-                f"{loss.records} {noun}{' was' if loss.records == 1 else 's were'} lost"
-            )
-        unsure = f"it could not be closed properly, so its last {noun}s may be missing"
-        return self.write_error(loss.cause, "; ".join(outcomes) or unsure)
-
-    def forget_if_silent(self) -> None:
-        has_news = self.sink.status.warnings.pending or (
-            self.core.loss is not None and not self._has_reported_loss
-        )
-        if self.core.state is State.CLOSED and not has_news:
-            _live_pipelines.discard(self)
+# A store is here until it is closed and its handle is gone. Changed by single atomic operations.
+_stores: set[Store] = set()
+# What writers found after their handles were gone. Exit says it.
+_last_words = PendingWarnings()
 
 
-_live_pipelines: set[_Pipeline] = set()  # those that exit has to drain or to report on
-reset_after_fork(_Pipeline, lambda _: _live_pipelines.clear())
+def _forget_parents_writers(_: object) -> None:
+    _stores.clear()
+    _last_words.pending.clear()
 
 
-def _drain_for_exit(pipelines: Iterable[_Pipeline] = _live_pipelines) -> None:
+reset_after_fork(Store, _forget_parents_writers)
+
+
+def _abandon(store: Store) -> None:
+    """Close a writer that nobody refers to, without waiting."""
+
+    def forget() -> None:
+        loss = store.queue.take_loss()
+        if loss is not None:
+            _last_words.add(str(loss), str(loss), is_loss=True)
+        for message in list(store.sink.status.warnings.pending):
+            _last_words.add(message, message)
+        _stores.discard(store)
+
+    store.sink.status.warnings.emit_without_raising()
+    ticket = store.begin_close(_CLOSED)
+    ticket.callbacks = [forget]
+    if ticket.done:
+        forget()
+
+
+def _drain_for_exit(stores: Iterable[Store] | None = None) -> None:
     """Store what is pending, but stay open: other exit handlers may still write."""
-    pipelines, tickets = list(pipelines), []
-    for pipeline in pipelines:
-        if pipeline.core.state is not State.CLOSED:
-            ticket = Ticket(Operation.CLOSE if pipeline.core.closed_because else Operation.EXIT)
-            ticket.since = monotonic()
-            pipeline.core.submit(ticket)
-            tickets.append((pipeline.core, ticket))
-    block_until_drained(tickets)
+    stores = list(_stores.copy() if stores is None else stores)
+    closing = []
+    for store in stores:
+        queue = store.queue
+        if Exit.is_last_hook_over:
+            queue.appender.close()  # from now on, each write waits for its own record
+        if queue.state is not State.CLOSED and (store.is_used or not queue.is_empty()):
+            ticket = Ticket(Operation.CLOSE if queue.closed_because else Operation.EXIT)
+            queue.submit(ticket)
+            closing.append((queue, ticket))
+    block_until_drained(closing)
     deadline = monotonic() + _IDLE_SECONDS
-    for pipeline in pipelines:
-        if pipeline.core.loss is None and not is_our_thread():
-            pipeline.worker.wait_until_idle(deadline)
-        if (error := pipeline.take_loss()) is not None:
-            pipeline.sink.status.warnings.pending.append(f"at exit: {error}")
-        pipeline.sink.status.warnings.emit_without_raising()  # or one would stop the others
+    for store in stores:
+        if store.queue.loss is None and not is_our_thread():
+            store.worker.wait_until_idle(deadline)
+        warnings = store.sink.status.warnings
+        loss = store.queue.take_loss()
+        if loss is not None:
+            warnings.add("exit", f"at exit: {loss}", is_loss=True)
+        if store in _stores:
+            warnings.emit_without_raising()  # or one would stop the others
+        elif loss is not None:
+            _last_words.add(str(loss), str(loss), is_loss=True)
+    _last_words.emit_without_raising()
 
 
-last_exit_hook = process.on_exit(_drain_for_exit)
+last_exit_hook = on_exit(_drain_for_exit)
 
 
 class Handle:
-    """Keeps a pipeline open: when the last user lets go of the handle, it drains and closes.
+    """Keeps a writer open: when the last user lets go of the handle, it drains and closes.
 
     Writers that are given the same `worker` share its thread.
     """
 
     def __init__(self, sink: Sink, config: WriterConfig, worker: Worker | None = None) -> None:
         self._config = config
+        self.waits = config.auto_flush
         self._attach(sink, worker or Worker())
         reset_after_fork(self, type(self).reset_in_child)
 
     def _attach(self, sink: Sink, worker: Worker) -> None:
-        self._pipeline = pipeline = _Pipeline(sink, self._config, worker)
-        self._core = core = pipeline.core
-        self._waiter = Waiter(core, worker, sink)
-        self._finalizer = weakref.finalize(self, pipeline.begin_close)
-        self._finalizer.atexit = False
-
+        self._sink = sink
+        self._store = Store(sink, self._config, worker)
+        self._queue = self._store.queue
+        self.appender = self._queue.appender
         self.warnings = sink.status.warnings
-        self.warnings.names_settings = self._config._is_users
+        # Two hints that all callers share. A race on them costs time, and never a record.
+        self._missed: Ticket | None = None  # the last flush that outlasted its brief wait
+        self._yield_gil_at = 0.0
 
-        # For the fast path of a call that need not wait: `offer`, and yield when that is due.
-        self.is_buffered = not self._config.auto_flush
-        self.offer = core.offer
-        self.yield_to_loop = self._waiter.yield_to_loop
-        self.yield_gil_at = 0.0
+        _stores.add(self._store)
+        if Exit.is_last_hook_over:
+            self.appender.close()
+        self._finalizer = weakref.finalize(self, _abandon, self._store)
+        self._finalizer.atexit = False
 
     def reset_in_child(self) -> None:
         self._finalizer.detach()
-        parent_sink, closed_because = self._pipeline.sink, self._core.closed_because
+        parent_sink, closed_because = self._sink, self._queue.closed_because
         parent_sink.disown()
         sink = self.sink_for_child()
         if sink is None:
@@ -150,73 +129,99 @@ class Handle:
                 f"{parent_sink.name} belongs to the parent process, and a forked child cannot "
                 "write to it; make a writer in the child, or give the parent's a log directory"
             )
-        self._attach(sink or NoSink(), self._pipeline.worker)
+        self._attach(sink or NoSink(), self._store.worker)
         if closed_because is not None:
-            self._pipeline.begin_close(closed_because)
+            self.begin_close(closed_because)
 
     def sink_for_child(self) -> Sink | None:
         """Where a forked child writes, if anywhere."""
         return None
 
+    def on_refusal(self, record: Record) -> None:
+        """Called when a record is not accepted, and its caller may send it again."""
+
     @property
     def path(self) -> Path | None:
-        return self._pipeline.sink.path
+        return self._sink.path
 
     @property
     def is_closed(self) -> bool:
         """Whether writes are refused. Closing may still be going on."""
-        return self._core.closed_because is not None
+        return self._queue.closed_because is not None
 
     def stats(self) -> WriterStats:
-        return self._core.stats()
+        return self._queue.stats()
 
     def check_open(self) -> None:
-        self._core.check_open()
+        self._queue.check_open()
 
-    def begin_close(self) -> None:
-        self._pipeline.begin_close()
+    def begin_close(self, reason: str = _CLOSED) -> Ticket:
+        return self._store.begin_close(reason)
 
-    def on_refusal(self, record: Record) -> None:
-        """Called when a record is not accepted, and its caller may send it again."""
+    def _offer(self, record: Record, *, for_room: bool, for_storage: bool) -> int | Ticket:
+        """Decide what becomes of a record, given what its caller can wait for.
+
+        Gives an outcome as the appender does, or the ticket with which the record waits for room.
+        """
+        queue, failure = self._queue, self._queue.failure
+        is_encoded = type(record) is bytes
+        if isinstance(record, bytes):
+            outcome = self.appender.append(record, for_storage and self.waits)
+            if outcome != REFUSED:
+                return outcome
+        # A buffered write waits too while storage is failing: an error that it raises is fresh.
+        must_hear = failure is not None and self._config.on_error == "raise"
+        waits = for_storage and (self.waits or must_hear or Exit.is_last_hook_over)
+        if queue.put(record):
+            if waits:
+                is_on_device = isinstance(record, DeferredRecord) and record.is_on_device
+                return MISSED if is_on_device else QUEUED
+            # The appender refuses records until the inbox is empty, so hurry if they come.
+            queue.schedule(is_urgent=is_encoded)
+            self._warn_of(failure)
+        elif for_room and self._config.on_full == "wait":
+            return Ticket(Operation.FLUSH if waits else Operation.ADMIT, record)
+        else:
+            queue.schedule(is_urgent=True)
+            self._refuse(record, failure)
+        self._store.hand_over.watch()
+        return DONE
+
+    def _wait_briefly(self, ticket: Ticket, seconds: float) -> None:
+        """After a miss nobody waits until that ticket has ended, or a stall would cost them all."""
+        if not self._is_paused() and not ticket.wait(seconds):
+            self._missed = ticket
+
+    def _is_paused(self) -> bool:
+        missed = self._missed
+        return missed is not None and not (missed.done or missed.is_withdrawn)
 
     # As a task.
 
     async def put(self, record: Record) -> None:
-        core, waiter, failure = self._core, self._waiter, self._core.failure
-        if process.stage is process.Stage.LAST_HOOK_RAN and not self._pipeline.sink.needs_loop:
+        if Exit.is_last_hook_over and not self._sink.needs_loop:
             return self.put_blocking(record, wait=True)
-        if (outcome := core.write_inline(record)) is Appended.WHOLLY:
-            pass
-        elif not self._waits_until_stored():
-            if core.accept(record):
-                core.schedule()
-                waiter.watch(asyncio.get_running_loop())
-                self._warn_of(failure)
-            elif ticket := self._ticket_for_room(record, Operation.ADMIT):
-                await self._wait(ticket)
-        elif outcome is Appended.PARTLY or core.accept(record):
-            if isinstance(record, DeferredRecord) and record.is_on_device:
-                core.submit(ticket := Ticket(Operation.FLUSH))
-            elif waiter.is_alone():
-                ticket = waiter.flush_within_bound()
-            else:
-                ticket = await waiter.flush_with_others()
-            if not ticket.done:
-                await waiter.suspend(ticket)
-            if ticket.error is not None:
-                self._raise_if_failed(ticket)
-        elif ticket := self._ticket_for_room(record, Operation.FLUSH):
-            await self._wait(ticket)
+        await self.finish(self._offer(record, for_room=True, for_storage=True))
+
+    async def finish(self, outcome: int | Ticket) -> None:
+        """The rest of a write, given what the appender or `_offer` has said."""
+        if isinstance(outcome, Ticket):
+            await self._wait(outcome)
+        elif outcome in (QUEUED, MISSED):
+            await self._wait(Ticket(Operation.FLUSH), may_block=outcome == QUEUED)
         if self.warnings.pending:
             self.warnings.emit()
-        if is_over(burst.ends_at):
-            await waiter.yield_to_loop()
+        # `DUE` comes once a turn, so a burst that is half a turn old cannot wait for the next.
+        if burst.is_longer_than(TURN_SECONDS / 2 if outcome == DUE else TURN_SECONDS):
+            self._store.worker.yield_gil()
+            await asyncio.sleep(0)
+            burst.begin()
 
     async def flush(self, *, durable: bool) -> None:
         if durable:
             await self._wait(Ticket(Operation.SYNC))
-        elif not self._core.is_empty():
-            await self._wait(self._waiter.flush_within_bound(), is_submitted=True)
+        elif not self._queue.is_empty():
+            await self._wait(Ticket(Operation.FLUSH), may_block=True)
         self.warnings.emit()
 
     async def start(self, *, make_file: bool) -> None:
@@ -226,23 +231,27 @@ class Handle:
             self.warnings.emit()
 
     async def close(self, *, make_file: bool = False) -> None:
-        opening = Ticket(Operation.OPEN)
+        queue, opening = self._queue, Ticket(Operation.OPEN)
         if make_file and not self.is_closed:
-            self._core.submit(opening)
-        ticket = self._pipeline.begin_close()
+            queue.submit(opening)
+        ticket = self.begin_close()
         while not ticket.done:
-            timeout = seconds_until_timeout(self._core, [(self._core, ticket)])
-            await self._waiter.suspend(ticket, timeout)
+            await suspend(ticket, queue.poll_seconds)
+            queue.give_up_if_stalled(ticket)
+            queue.remind_worker(ticket)
         self._report_close()
-        if self._core.loss is None:
+        if queue.loss is None:
             self._raise_if_failed(opening)
             self.warnings.emit()
 
-    async def _wait(self, ticket: Ticket, *, is_submitted: bool = False) -> None:
+    async def _wait(self, ticket: Ticket, *, may_block: bool = False) -> None:
+        queue = self._queue
         try:
-            if not is_submitted:
-                self._core.submit(ticket)
-            await self._waiter.suspend(ticket)
+            queue.submit(ticket)
+            if may_block and not self._sink.needs_loop and queue.pending_bytes() < LARGE_BYTES:
+                self._wait_briefly(ticket, WAIT_BOUND)
+            if not ticket.done:
+                await suspend(ticket)
         except BaseException:
             self._withdraw(ticket)
             raise
@@ -251,40 +260,46 @@ class Handle:
     # As a thread.
 
     def put_blocking(self, record: Record, *, wait: bool) -> None:
-        core, failure = self._core, self._core.failure
-        if process.stage is process.Stage.LAST_HOOK_RAN:  # nothing else will drain the queue
-            if not core.accept(record):
-                _drain_for_exit([self._pipeline])  # it makes room, or gives up
-                if not core.accept(record):
-                    self._refuse(record, core.failure)
-            return _drain_for_exit([self._pipeline])
-        outcome = core.write_inline(record) if wait else Appended.NOT
-        operation = Operation.FLUSH if wait and self._waits_until_stored() else Operation.ADMIT
-        if outcome is Appended.WHOLLY:
-            pass
-        elif outcome is Appended.NOT and not core.accept(record):
-            if not wait:
-                self._refuse(record, failure)
-            elif ticket := self._ticket_for_room(record, operation):
-                self._block(ticket)
-        elif operation is Operation.FLUSH:
-            self._block(Ticket(operation))
+        if Exit.is_last_hook_over:
+            self._put_after_exit(record)
         else:
-            core.schedule()
-            self._warn_of(failure)
-            if (loop := asyncio._get_running_loop()) is not None:
-                self._waiter.watch(loop)
-            if is_over(self.yield_gil_at):
-                self.yield_gil()
+            self.finish_blocking(self._offer(record, for_room=wait, for_storage=wait))
+
+    def finish_blocking(self, outcome: int | Ticket) -> None:
+        """The rest of a write, given what the appender or `_offer` has said."""
+        if isinstance(outcome, Ticket):
+            self._block(outcome)
+        elif outcome in (QUEUED, MISSED):
+            self._block(Ticket(Operation.FLUSH))
+        elif monotonic() > self._yield_gil_at:
+            self._store.worker.yield_gil()
+            self._yield_gil_at = monotonic() + TURN_SECONDS
         if self.warnings.pending:
             self.warnings.emit()
 
-    def yield_gil(self) -> None:
-        self._pipeline.worker.yield_gil()
-        self.yield_gil_at = turn_end()
+    def put_briefly(self, record: Record, seconds: float) -> None:
+        """Wait for room, but at most `seconds` for storage. A failure is a warning."""
+        if Exit.is_last_hook_over:
+            return self._put_after_exit(record)
+        outcome = self._offer(record, for_room=True, for_storage=seconds > 0)
+        if isinstance(outcome, Ticket):
+            outcome.operation = Operation.ADMIT
+        self.finish_briefly(outcome, seconds)
+
+    def finish_briefly(self, outcome: int | Ticket, seconds: float = WAIT_BOUND) -> None:
+        if outcome in (QUEUED, MISSED):
+            if outcome == QUEUED and not self._is_paused():
+                ticket = Ticket(Operation.FLUSH)
+                self._queue.submit(ticket)
+                self._wait_briefly(ticket, seconds)
+            else:
+                self._queue.schedule(is_urgent=True)
+            self._warn_of(self._queue.failure)
+            outcome = DONE
+        self.finish_blocking(outcome)
 
     def flush_blocking(self, *, durable: bool) -> None:
-        if durable or not self._core.is_empty():
+        if durable or not self._queue.is_empty():
             self._block(Ticket(Operation.SYNC if durable else Operation.FLUSH))
         self.warnings.emit()
 
@@ -296,62 +311,65 @@ class Handle:
     @staticmethod
     def close_blocking(*handles: Handle) -> None:
         """Close these together, under one time limit."""
-        pipelines = [handle._pipeline for handle in handles]
-        block_until_drained([(each.core, each.begin_close()) for each in pipelines])
+        block_until_drained([(handle._queue, handle.begin_close()) for handle in handles])
         errors = []
         for handle in handles:
             try:
                 handle._report_close()
-            except Exception as error:  # the others must still be reported, and forgotten
+            except Exception as error:  # the others must still be reported
                 errors.append(error)
         if errors:
             raise errors[0]
 
     def _block(self, ticket: Ticket) -> None:
+        queue, worker = self._queue, self._store.worker
         try:
-            self._waiter.block(ticket)
+            queue.submit(ticket)
+            if sys.is_finalizing() and not ticket.done:  # the worker is gone for good
+                queue.give_up()
+            # A finaliser may run on one of our threads, and that may be the thread that it needs.
+            while not (ticket.done or is_our_thread()):
+                ticket.wait(-1 if worker.has_thread else RETRY_SECONDS)
+                queue.remind_worker(ticket)
         except BaseException:
             self._withdraw(ticket)
             raise
-        if ticket.error is not None or ticket.record is not None:
-            self._raise_if_failed(ticket)
+        self._raise_if_failed(ticket)
+
+    def _put_after_exit(self, record: Record) -> None:
+        """Nothing will drain the queue later, and nothing may wait without a limit."""
+        if not self._queue.put(record):
+            _drain_for_exit([self._store])  # it makes room, or gives up
+            if not self._queue.put(record):
+                self._refuse(record, self._queue.failure)
+        _drain_for_exit([self._store])
 
     # What an outcome means.
 
-    def _waits_until_stored(self) -> bool:
-        # A buffered write waits too while storage is failing: an error that it raises is fresh.
-        return (
-            self._config.auto_flush
-            or (self._core.failure is not None and self._config.on_error == "raise")
-            or process.stage is process.Stage.LAST_HOOK_RAN
-        )
-
     def _withdraw(self, ticket: Ticket) -> None:
-        if (record := self._core.withdraw(ticket)) is not None:
+        record = self._queue.withdraw(ticket)
+        if record is not None:
             self.on_refusal(record)
-
-    def _ticket_for_room(self, record: Record, operation: Operation) -> Ticket | None:
-        if self._config.on_full == "wait":
-            return Ticket(operation, record)
-        self._refuse(record, self._core.failure)
-        return None
 
     def _refuse(self, record: Record, failure: OSError | None) -> None:
         self.on_refusal(record)
         config = self._config
-        reason = f"the queue is full (max_pending_bytes={config.max_pending_bytes})"
+        reason = f"the queue is full, at its limit of {config.max_pending_bytes:,} bytes"
         if failure is not None:
-            reason += f" and {self._pipeline.sink.name} is failing: {failure}"
+            reason += f", and {self._sink.name} is failing: {failure}"
         if config.on_full == "wait" and (failure is None or config.on_error == "raise"):
-            raise QueueFullError(f"{reason}; the record was not accepted") from failure
-        self._core.count_refusal()
-        self.warnings.add("drop", f"{reason}; records are being dropped, and stats() counts them")
+            message = f"{reason}; the record was not accepted (see max_pending_bytes)"
+            raise QueueFullError(message) from failure
+        if isinstance(record, DeferredRecord) and not record.is_lost_if_refused:
+            return
+        self._queue.count_refusal()
+        self.warnings.add("drop", f"{reason}; {self._sink.noun}s are being dropped", is_loss=True)
 
     def _raise_if_failed(self, ticket: Ticket) -> None:
         error, operation = ticket.error, ticket.operation
         if ticket.record is not None and ticket.done:
             if error is None:  # it came too late for a writer that was closing
-                self._core.check_open()
+                self._queue.check_open()
             self._refuse(ticket.record, error)
         elif error is None:
             return
@@ -360,33 +378,33 @@ class Handle:
         elif self._config.on_error == "warn":
             self._warn_of(error)
         elif operation in (Operation.OPEN, Operation.CHECK):
-            raise self._pipeline.write_error(error, "the writer cannot start")
-        elif operation is Operation.SYNC and not (self._core.failure or self._core.loss):
-            raise self._pipeline.write_error(error, "the records are written, but not durable")
+            raise self._sink.write_error(error, "the writer cannot start")
+        elif operation is Operation.SYNC and not (self._queue.failure or self._queue.loss):
+            raise self._sink.write_error(error, "the records are not durable")
         else:
-            raise self._pipeline.write_error(error, self._fate())
+            raise self._sink.write_error(error, self._fate())
 
     def _fate(self) -> str:
-        if self._core.loss is not None:
+        if self._queue.loss is not None:
             return "the writer has given up"
-        if not self._pipeline.sink.can_recover:
-            return "the stream has failed for good, so make a new writer"
+        if self._sink.status.has_failed_for_good:
+            return "it has failed for good, so make a new writer"
         return "the writer keeps its records and tries again"
 
     def _warn_of(self, failure: OSError | None) -> None:
         if failure is not None:
-            message = str(self._pipeline.write_error(failure, self._fate()))
-            self.warnings.add(("failure", failure.errno), message)
+            message = str(self._sink.write_error(failure, self._fate()))
+            self.warnings.add(("failure", failure.errno), message, is_loss=True)
 
     def _report_close(self) -> None:
         try:
-            if (error := self._pipeline.take_loss()) is not None:
+            loss = self._queue.take_loss()
+            if loss is not None:
                 if self._config.on_error == "raise":
-                    raise error
-                warn(str(error))
+                    raise loss
+                warn(str(loss))
         finally:
             self.warnings.emit()
-            self._pipeline.forget_if_silent()
 
     @contextlib.contextmanager
     def _closing_on_error(self) -> Iterator[None]:
@@ -397,3 +415,54 @@ class Handle:
         except BaseException:
             self.begin_close()
             raise
+
+
+class AsyncWriter:
+    """What every async writer does besides writing."""
+
+    _handle: Handle
+
+    @property
+    def path(self) -> Path | None:
+        """The current file, or None before there is one."""
+        return self._handle.path
+
+    def stats(self) -> WriterStats:
+        """How many records are written, dropped and pending, and how often storage has failed."""
+        return self._handle.stats()
+
+    async def flush(self, *, durable: bool = False) -> None:
+        """Wait until every earlier call is stored.
+
+        It does not suspend when there is nothing to do. If it is cancelled, the records are
+        stored all the same.
+
+        Args:
+            durable: Also make the records safe from a power loss, and upload them to a URL.
+
+        Raises:
+            WriteError: Storage is failing. The records are still queued.
+        """
+        await self._handle.flush(durable=durable)
+
+    async def close(self) -> None:
+        """Store what is pending and let go of the file. Closing twice is fine.
+
+        If it is cancelled, closing goes on in the background.
+
+        Raises:
+            WriteError: Storage made no progress for `close_timeout`, or failed for good. The
+                message says how many records were lost.
+        """
+        await self._handle.close()
+
+    async def aclose(self) -> None:
+        """The same as `close`."""
+        await self.close()
+
+    async def __aenter__(self) -> Self:
+        await self._handle.start(make_file=False)
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()

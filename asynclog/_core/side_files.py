@@ -29,7 +29,7 @@ class Folder(Protocol):
 
 
 class SideFiles:
-    """One record's files. Owns those that `save` has asked for, and whether it has run before."""
+    """One record's files. `save` says what they are, and `store` writes them."""
 
     def __init__(self, save: Callable[[SideFiles], None]) -> None:
         self._save = save

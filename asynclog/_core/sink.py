@@ -7,7 +7,6 @@ import errno
 import math
 import sys
 import threading
-from collections import Counter
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,42 +14,35 @@ from typing import TYPE_CHECKING
 from asynclog._core.records import Chunk
 from asynclog._core.side_files import Folder
 from asynclog._util.pending_warnings import PendingWarnings
+from asynclog.errors import WriteError
 
 if TYPE_CHECKING:
-    from asynclog._core.file import AppendFile
+    from asynclog._core.files import AppendFile
 
 # How long `close` keeps trying after errors that need a person. Windows also says "permission
 # denied" while a virus scanner or an indexer holds the file, which passes.
 _PATIENCE = {
     errno.EACCES: 1.0,
-    **dict.fromkeys(
-        (errno.EEXIST, errno.EISDIR, errno.ENAMETOOLONG, errno.ENOTDIR, errno.EPERM), 0.0
-    ),
+    **dict.fromkeys((errno.EEXIST, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG), 0.0),
+    **dict.fromkeys((errno.ENOTDIR, errno.EPERM, errno.EROFS), 0.0),
 }
 
 
-class Tally:
-    """A count that any thread can add to without a lock: each has an entry of its own."""
-
-    def __init__(self) -> None:
-        self._by_thread: Counter[int] = Counter()
-
-    def add(self) -> None:
-        self._by_thread[threading.get_ident()] += 1
-
-    def total(self) -> int:
-        return sum(self._by_thread.copy().values())
-
-
 class Status:
-    """What a sink, the sinks that it wraps and their threads report to the core."""
+    """What a sink and its threads report to the core. Any thread may read it."""
 
     def __init__(self) -> None:
         self.warnings = PendingWarnings()
-        self.errors = Tally()
         # When storage last took new bytes, on the monotonic clock. Repeated work does not count.
-        self.progress_at = 0.0
-        self.delivered_at = 0.0  # when a file was last sent on from there
+        self.progress_at = 0.0  # set by the worker
+        self.delivered_at = 0.0  # when a file was last sent on from there; set by the uploader
+        self.has_failed_for_good = False  # so that no retry can succeed; set by the worker
+        self.errors = 0
+        self._errors_lock = threading.Lock()  # between those two threads
+
+    def count_error(self) -> None:
+        with self._errors_lock:
+            self.errors += 1
 
 
 class Sink(abc.ABC):
@@ -60,8 +52,7 @@ class Sink(abc.ABC):
     """
 
     noun = "record"  # for messages
-    is_local = False  # whether a small write is a plain system call, which takes microseconds
-    can_recover = True  # whether a retry may succeed after a failed write
+    works_at_close = False  # whether `close` needs the worker even if nothing was ever written
     needs_loop = False  # whether a write runs on an event loop, which must then not wait for it
 
     def __init__(self, status: Status | None = None) -> None:
@@ -101,15 +92,21 @@ class Sink(abc.ABC):
         """Take back the stored part of a record that does not fit. Returns whether it could."""
         return False
 
-    def lend(self) -> AppendFile | None:
-        """The open file, if callers may append to it until the worker's next call."""
+    def finish_file(self) -> None:
+        """The next record starts a new file, where there can be several."""
+
+    def open_file(self) -> AppendFile | None:
+        """The current file, if the appender may add up to `room` bytes until the next call."""
         return None
 
     def sync(self) -> None:
         """Make what was written survive a power loss. Also called after `close`."""
 
-    def deliver(self) -> Future[None] | None:
-        """Send on what is only stored on the way. A future says that the work goes on elsewhere."""
+    def deliver(self, *, is_final: bool) -> Future[None] | None:
+        """Send on what is only stored on the way. A future says that the work goes on elsewhere.
+
+        `is_final` tells `close` and exit from a durable flush.
+        """
         return None
 
     def run_timer(self, now: float) -> float:
@@ -129,7 +126,14 @@ class Sink(abc.ABC):
 
     def patience(self, error: OSError) -> float:
         """For how many seconds more attempts may be of use. Safe from any thread."""
-        return _PATIENCE.get(error.errno or 0, math.inf) if self.can_recover else 0.0
+        return 0.0 if self.status.has_failed_for_good else _PATIENCE.get(error.errno or 0, math.inf)
+
+    def write_error(self, cause: OSError, consequence: str) -> WriteError:
+        """The error that callers get. Safe from any thread."""
+        reason = cause.strerror or str(cause) or type(cause).__name__
+        error = WriteError(cause.errno or errno.EIO, f"{reason}; {consequence}", self.name)
+        error.__cause__ = cause
+        return error
 
     def on_first_call(self) -> None:
         """Called on the thread of the writer's first caller."""
@@ -145,61 +149,3 @@ class NoSink(Sink):
 
     def write(self, chunk: Chunk) -> None:
         raise AssertionError("this writer queues nothing")
-
-
-class SinkWrapper(Sink):
-    """Changes what is written, and passes all else on. It does not lend the file to callers."""
-
-    def __init__(self, inner: Sink) -> None:
-        super().__init__(inner.status)
-        self.inner = inner
-        self.noun, self.is_local = inner.noun, inner.is_local
-        self.can_recover, self.needs_loop = inner.can_recover, inner.needs_loop
-
-    @property
-    def path(self) -> Path | None:
-        return self.inner.path
-
-    @property
-    def name(self) -> str:
-        return self.inner.name
-
-    @property
-    def folder(self) -> Folder | None:
-        return self.inner.folder
-
-    def open(self) -> None:
-        self.inner.open()
-
-    def check(self) -> None:
-        self.inner.check()
-
-    def room(self) -> int:
-        return self.inner.room()
-
-    def sync(self) -> None:
-        self.inner.sync()
-
-    def deliver(self) -> Future[None] | None:
-        return self.inner.deliver()
-
-    def run_timer(self, now: float) -> float:
-        return self.inner.run_timer(now)
-
-    def release(self) -> None:
-        self.inner.release()
-
-    def close(self) -> None:
-        self.inner.close()
-
-    def abort(self) -> str:
-        return self.inner.abort()
-
-    def patience(self, error: OSError) -> float:
-        return self.inner.patience(error)
-
-    def on_first_call(self) -> None:
-        self.inner.on_first_call()
-
-    def disown(self) -> None:
-        self.inner.disown()

@@ -1,4 +1,4 @@
-"""The worker's side of one writer: take, encode, frame, write, commit, and serve the tickets.
+"""The worker's side of one writer: take, encode, write, and serve the tickets.
 
 It never warns and never raises: it records what it found, for a caller to report. After a failure
 it keeps every record, and tries again when a call asks for it or after `RETRY_SECONDS`.
@@ -6,40 +6,34 @@ it keeps every record, and tries again when a call asks for it or after `RETRY_S
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import itertools
 import math
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
-from typing import Any
 
-from asynclog._core import process
 from asynclog._core.config import WriterConfig
-from asynclog._core.core import Core, State
-from asynclog._core.file import NO_ROOM
-from asynclog._core.inline import Loan
+from asynclog._core.files import NO_ROOM, AppendFile
+from asynclog._core.queue import RETRY_SECONDS, Operation, Queue, State, Ticket
 from asynclog._core.records import (
     BATCH_BYTES,
     LARGE_BYTES,
-    RECORD_OVERHEAD,
     Chunk,
     DeferredRecord,
     Parts,
     StorageTask,
-    record_ends,
+    cost_of,
 )
 from asynclog._core.sink import Sink
-from asynclog._core.ticket import Operation, Ticket
-from asynclog._core.worker import Worker, start_thread
+from asynclog._core.waiting import HandOver
+from asynclog._core.worker import Exit, Worker, start_thread
 from asynclog._io.streams import as_os_error
 
-RETRY_SECONDS = 0.25
 # A record that is ready waits no longer than this for later ones to be encoded.
 _GATHER_SECONDS = 0.01
-_BATCH_RECORDS = 2048  # framing holds the interpreter lock, and this many take under 1 ms
 # Far enough to see past the scalars that a training step writes between two large records.
 _LOOKAHEAD = 4
 _SLOW_ENCODING_SECONDS = 0.001
@@ -47,11 +41,7 @@ _SLOW_ENCODING_SECONDS = 0.001
 _NO_ROOM_SECONDS = 5.0
 # How often a device is asked: if a call waits, and if not.
 _QUICK_POLL_SECONDS, _SLOW_POLL_SECONDS = 1e-4, 0.01
-_TIME_FOR_THE_REST = 0.25  # of `close_timeout`, once a device has been given up
-_INLINE_PAUSE_SECONDS = 10.0  # after a slow write on a caller
-
-# Payloads and their sizes. For scalars, each further pass of `len` would cost about 2%.
-_Encoded = tuple[list[bytes], list[int]]
+_DEVICE_SHARE = 0.75  # of `close_timeout`; the rest is for the records behind the device's
 
 
 class _Entry:
@@ -59,10 +49,10 @@ class _Entry:
 
     def __init__(self, record: DeferredRecord) -> None:
         self.record = record
-        self.cost = len(record) + RECORD_OVERHEAD
+        self.size = cost_of(record)
         self.is_encoded = False
         self._encoded: Parts | StorageTask | None = None
-        self._thread: threading.Thread | None = None
+        self._thread: threading.Thread | None = None  # joined before its result is read
 
     @property
     def is_ready(self) -> bool:
@@ -71,7 +61,7 @@ class _Entry:
     @property
     def wants_thread(self) -> bool:
         # A small record holds the interpreter lock for most of its encoding, so it gains nothing.
-        is_large = self.cost >= BATCH_BYTES
+        is_large = self.size >= BATCH_BYTES
         return is_large and self._thread is None and not self.is_encoded and self.is_ready
 
     def encode_on_thread(self) -> None:
@@ -85,306 +75,361 @@ class _Entry:
 
     def _encode(self) -> None:
         if not self.is_encoded:
-            self._encoded, self.is_encoded = self.record.encode(), True
+            self._encoded = self.record.encode()
+            self.is_encoded = True
 
 
 class Store:
-    """Owns the records that the worker has taken, the unfinished chunk, and the sink's timers."""
+    """Moves the records of a queue to a sink. Callers use `call` and the public fields.
 
-    def __init__(self, core: Core, sink: Sink, config: WriterConfig, worker: Worker) -> None:
-        self._core = core
-        self._sink = sink
+    The private fields belong to the worker alone.
+    """
+
+    def __init__(self, sink: Sink, config: WriterConfig, worker: Worker) -> None:
+        self.sink = sink
+        self.worker = worker
+        self.queue = Queue(sink, config, self.call)
+        self.hand_over = HandOver(self.queue, worker)
+        self.is_used = False  # only ever set
         self._config = config
-        self._worker = worker
-        self._backlog: deque[_Encoded | _Entry] = deque()
-        self._chunk: Chunk | None = None
-        self._committed = 0  # the records of the chunk that the core already counts as written
+        self._backlog: deque[Chunk | _Entry] = deque()
+        self._chunk: Chunk | None = None  # the one that the sink has begun
+        self._counted = 0  # the records of that chunk that already count as written
         self._chunk_failed_at = math.inf
+        self._appenders_file: AppendFile | None = None  # while the appender may write to it
+        self._appended = 0  # the appender's count of written records, at the last look
         self._encoding_seconds = math.inf  # of the last large record
         self._unready_since: float | None = None  # since when the head waits for its device
         self._device_is_stuck = False
-        self._is_unsynced = False
-        self._sync_at = math.inf
-        self._lend_at = 0.0 if config.inline and config.auto_flush else math.inf
+        self._sync_at = self._sink_due_at = math.inf
+
+    def call(self, delay: float = 0.0) -> None:
+        """Have the worker come within `delay` seconds. Safe from any thread."""
+        if not self.is_used:
+            self.sink.on_first_call()
+            self.is_used = True
+        self.worker.call(self, delay)
+        self.hand_over.watch()
+
+    def begin_close(self, reason: str) -> Ticket:
+        """Safe from any thread, and from a finaliser."""
+        return self.queue.close(reason, is_unused=not (self.is_used or self.sink.works_at_close))
 
     def step(self) -> float | None:
         """Make one attempt: store one chunk, and serve the tickets that it reaches."""
-        core = self._core
-        if core.loss is not None:
-            self._backlog.clear()
-            self._chunk = None
-            with contextlib.suppress(BaseException):
-                if core.loan is not None:
-                    core.loan.end()
-                self._sink.close()
+        queue = self.queue
+        if queue.loss is not None:
+            self._let_go()
             return None
+        failure = None
         try:
-            if core.loan is not None:
-                self._end_loan(core.loan)
-            if records := core.take():
-                self._add_to_backlog(records)
-            if not core.is_light():
-                self._worker.unbind()
-            if self._chunk or self._backlog:
+            if self._needs_file():
+                self._take()
                 self._store_chunk()
-            due_at, failure = self._run_timers(), None
+            self._run_timers()
         except BaseException as error:  # a stream may raise anything, even `SystemExit`
-            due_at, failure = math.inf, as_os_error(error)
-        tickets = core.end_attempt(failure)
-        if (tickets and not self._serve(tickets)) or failure is not None:
+            failure = as_os_error(error)
+        queue.set_failure(failure)
+        if not self._serve_tickets(failure):
             return monotonic() + RETRY_SECONDS
+        due_at = min(self._sync_at, self._sink_due_at)
         if self._unready_since is not None:
             return min(self._next_poll(self._unready_since), due_at)
-        if self._backlog or core.has_blocked_tickets():
+        if self._backlog or queue.tickets(reached=False):
             return 0.0
         self._device_is_stuck = False
-        return None if core.state is State.CLOSED else due_at
+        return None if queue.state is State.CLOSED else due_at
+
+    def _let_go(self) -> None:
+        self._backlog.clear()
+        self._chunk = None
+        with contextlib.suppress(BaseException):
+            self.queue.appender.take()
+            self.sink.close()
+
+    # Sharing the file with the appender. Only one of the two has it at a time.
+
+    def _needs_file(self) -> bool:
+        """False for a mere look: while the worker has the file, scalars wait for the GIL."""
+        appender = self.queue.appender
+        has_records = appender.look() or appender.has_failed or self.queue.has_calls()
+        return has_records or self._appenders_file is None or self._sink_due_at <= monotonic()
+
+    def _take(self) -> None:
+        chunks, records = self.queue.take()
+        if self._appenders_file is not None:
+            self._appenders_file.note_size(self.queue.appender.size)
+            self._appenders_file = None
+        self._backlog += chunks
+        for is_encoded, run in itertools.groupby(records, lambda record: type(record) is bytes):
+            if is_encoded:
+                self._add_payloads(list(run))  # type: ignore[arg-type]
+            else:
+                self._backlog += map(_Entry, run)  # type: ignore[arg-type]
+
+    def _add_payloads(self, payloads: list[bytes]) -> None:
+        chunks = list(Chunk.of_payloads(payloads))
+        self._backlog += chunks
+        self.queue.settle(sum(map(cost_of, payloads)) - sum(chunk.size for chunk in chunks))
+
+    def _resume_appender(self) -> None:
+        queue = self.queue
+        if self._backlog or self._appenders_file or queue.failure or queue.closed_because:
+            return
+        file = self.sink.open_file()
+        if file is None or Exit.is_last_hook_over:
+            return
+        limit = min(file.size + self.sink.room(), sys.maxsize)
+        if queue.appender.resume(file.fileno(), file.path, file.size, limit):
+            self._appenders_file = file
+        elif queue.appender.pending_bytes:  # they end the file, which only the sink can do
+            self.worker.call(self)
 
     # Records.
-
-    def _add_to_backlog(self, records: list[Any]) -> None:
-        if len(records) == 1 and type(records[0]) is bytes:  # an awaited write
-            return self._backlog.append((records, [len(records[0])]))
-        for kind, run in itertools.groupby(records, type):
-            if kind is not bytes:
-                self._backlog.extend(map(_Entry, run))
-                continue
-            payloads = list(run)
-            sizes = [*map(len, payloads)]
-            count = min(BATCH_BYTES // (max(sizes) + 1) + 1, _BATCH_RECORDS)
-            for at in range(0, len(payloads), count):
-                self._backlog.append((payloads[at : at + count], sizes[at : at + count]))
 
     def _store_chunk(self) -> None:
         chunk = self._chunk = self._chunk or self._next_chunk()
         if chunk is None:
             return
-        self._is_unsynced = True
+        self._note_unsynced(monotonic())
         try:
-            self._sink.write(chunk)
+            self.sink.write(chunk)
         except OSError as error:
-            self._commit(chunk, chunk.stored_records())
-            if not self._drop_if_too_large(chunk, error):
+            stored = chunk.stored_records()
+            self.queue.settle(0, written=stored - self._counted)
+            self._counted = stored
+            if not self._makes_way(chunk, error):
                 raise
+            what = chunk.source.describe() if chunk.source else f"one {self.sink.noun}"
+            message = f"{what} of {chunk.size:,} bytes did not fit and was dropped: {error}"
+            self.sink.status.warnings.add(("no room", what), message)
+            self._count_dropped(chunk.size)
         else:
-            self._commit(chunk, len(chunk.sizes))
-        self._chunk, self._committed, self._chunk_failed_at = None, 0, math.inf
+            self.queue.settle(chunk.size, written=len(chunk.sizes) - self._counted)
+        self._chunk, self._counted, self._chunk_failed_at = None, 0, math.inf
 
-    def _commit(self, chunk: Chunk, count: int) -> None:
-        sizes, self._committed = chunk.sizes[self._committed : count], count
-        self._core.commit(sum(sizes) + len(sizes) * RECORD_OVERHEAD, written=len(sizes))
-
-    def _drop_if_too_large(self, chunk: Chunk, error: OSError) -> bool:
-        """Give up a record that has taken the last free space, if others would fit in its place."""
+    def _makes_way(self, chunk: Chunk, error: OSError) -> bool:
+        """Take back a record that has used the last free space, if others wait behind it."""
         now = monotonic()
         self._chunk_failed_at = min(self._chunk_failed_at, now)
         patience = min(_NO_ROOM_SECONDS, self._config.close_timeout / 3)
-        if not (
-            error.errno in NO_ROOM
-            and len(chunk.sizes) == 1
-            and self._backlog
-            and now - self._chunk_failed_at >= patience
-            and self._sink.discard(chunk)
-        ):
+        if error.errno not in NO_ROOM or now - self._chunk_failed_at < patience:
             return False
-        what = chunk.source.describe() if chunk.source else f"one {self._sink.noun}"
-        self._sink.status.warnings.add(
-            ("no room", what),
-            f"{what} of {chunk.size:,} bytes did not fit and was dropped: {error}",
-        )
-        self._core.commit(chunk.sizes[0] + RECORD_OVERHEAD, dropped=1)
-        return True
+        return len(chunk.sizes) == 1 and bool(self._backlog) and self.sink.discard(chunk)
+
+    def _count_dropped(self, size: int) -> None:
+        warnings = self.sink.status.warnings
+        if warnings.is_full:  # so the warning that names the cause was left out
+            message = f"{self.sink.noun}s are being dropped, and stats() counts them"
+            warnings.add("dropped", message, is_loss=True)
+        self.queue.settle(size, dropped=1)
 
     def _next_chunk(self) -> Chunk | None:
         """Encode from the head of the backlog until there is enough for one write."""
         backlog = self._backlog
-        payloads: list[bytes] = []
-        sizes: list[int] = []
+        chunks: list[Chunk] = []
         size, deadline = 0, monotonic() + _GATHER_SECONDS
-        while backlog and size < BATCH_BYTES and len(payloads) < _BATCH_RECORDS:
+        while backlog and size < BATCH_BYTES:
             head = backlog[0]
-            if isinstance(head, tuple):
-                more_payloads, more_sizes = head
-                if payloads and more_sizes[0] >= LARGE_BYTES:
-                    break
-                payloads += more_payloads
-                sizes += more_sizes
-                size += sum(more_sizes)
-                backlog.popleft()
-                continue
-            if payloads and (head.cost >= LARGE_BYTES or monotonic() > deadline):
+            # A large record goes alone: it is not copied, and may fail for a reason of its own.
+            is_large = head.size >= LARGE_BYTES
+            if chunks and (is_large or monotonic() > deadline):
                 break
-            if not head.is_ready:
-                if payloads or not self._gives_up_on_device(head):
+            if isinstance(head, _Entry):
+                if not self._encode_head(head, is_first=not chunks):
                     break
-                backlog.popleft()
-                self._core.commit(head.cost, dropped=1)
                 continue
-            self._unready_since = None
-            parts = self._encode(head)
-            # Side files and large records can fail for a reason of their own, so they go alone.
-            if callable(parts):
-                if payloads:
-                    break
-                group = parts(self._sink)
-                backlog.popleft()
-                if not group:
-                    self._core.commit(head.cost, written=group is not None, dropped=group is None)
-                    continue
-                chunk = Chunk.of_parts(group, head.record)
-                self._core.commit(head.cost - chunk.sizes[0] - RECORD_OVERHEAD)
-                return chunk
-            length = sum(map(len, parts or ()))
-            if payloads and length >= LARGE_BYTES:
-                break
             backlog.popleft()
-            if parts is None:
-                self._core.commit(head.cost, dropped=1)
-                continue
-            self._core.commit(head.cost - length - RECORD_OVERHEAD)  # the payload is all that stays
-            if length >= LARGE_BYTES:
-                return Chunk.of_parts([parts], head.record)
-            payloads.append(b"".join(parts))
-            sizes.append(length)
-            size += length
-        if not payloads:
+            chunks.append(head)
+            size += head.size
+            if is_large:
+                break
+        if not chunks:
             return None
-        chunk = Chunk.of_payloads(payloads, sizes)
-        if chunk.size > (room := self._sink.room()):
-            count = bisect.bisect_left(record_ends(chunk.sizes), room) + 1
-            if rest := payloads[count:]:
-                backlog.appendleft((rest, sizes[count:]))
-                chunk = Chunk.of_payloads(payloads[:count])
+        chunk = Chunk.joined(chunks)
+        room = self.sink.room()
+        if chunk.size > room:
+            chunk, *rest = chunk.split(room)
+            backlog.extendleft(rest)
         return chunk
 
-    def _gives_up_on_device(self, head: _Entry) -> bool:
-        """Closing drops what a device does not deliver, in time to store the rest."""
-        self._unready_since = self._unready_since or monotonic()
-        timeout = self._config.close_timeout
-        self._device_is_stuck |= self._core.seconds_left_to_close() < timeout * _TIME_FOR_THE_REST
-        if self._device_is_stuck:
-            what = head.record.describe()
-            self._sink.status.warnings.add(
-                ("device", what), f"{what} was dropped, as its device did not answer in time"
-            )
-            self._unready_since = None
-        return self._device_is_stuck
+    def _encode_head(self, head: _Entry, *, is_first: bool) -> bool:
+        """Put the head's bytes in its place, or drop it. Returns False if it has to wait.
 
-    def _next_poll(self, unready_since: float) -> float:
-        """Asking is safer than waiting in the library, which exit could not interrupt."""
-        now = monotonic()
-        shortest = _QUICK_POLL_SECONDS if self._core.has_waiting_calls() else _SLOW_POLL_SECONDS
-        return now + min(max((now - unready_since) / 32, shortest), _SLOW_POLL_SECONDS)
+        `is_first` says that every earlier record is in the file.
+        """
+        payloads: list[Parts] | None = None
+        if head.is_ready:
+            encoded = self._encode(head)
+            if callable(encoded):
+                if not is_first:
+                    return False
+                self._unready_since = None
+                payloads = encoded(self.sink)
+            elif encoded is not None:
+                payloads = [encoded]
+        elif not (is_first and self._gives_up_on_device(head)):
+            return False
+        self._unready_since = None
+        self._backlog.popleft()
+        if payloads is None:
+            self._count_dropped(head.size)
+        elif not payloads:
+            self.queue.settle(head.size, written=1)
+        else:
+            chunk = Chunk.of_parts(payloads)
+            chunk.source = head.record
+            self._backlog.appendleft(chunk)
+            self.queue.settle(head.size - chunk.size)
+        return True
 
     def _encode(self, head: _Entry) -> Parts | StorageTask | None:
         # A second thread encodes the next large record meanwhile, where that repays its start.
-        if head.wants_thread and self._encoding_seconds > _SLOW_ENCODING_SECONDS:
-            ahead = itertools.islice(self._backlog, 1, _LOOKAHEAD)
-            if second := next((e for e in ahead if isinstance(e, _Entry) and e.wants_thread), None):
-                second.encode_on_thread()
+        is_large = head.wants_thread
+        if is_large and self._encoding_seconds > _SLOW_ENCODING_SECONDS:
+            for entry in itertools.islice(self._backlog, 1, _LOOKAHEAD):
+                if isinstance(entry, _Entry) and entry.wants_thread:
+                    entry.encode_on_thread()
+                    break
         if head.is_encoded:
             return head.encoded()
-        status, began_at, is_own_work = self._sink.status, monotonic(), head.wants_thread
+        status, began_at = self.sink.status, monotonic()
         status.progress_at = math.inf  # an encoding may be slow, but it is no stall
         try:
             return head.encoded()
         finally:
             status.progress_at = monotonic()
-            if is_own_work:
+            if is_large:
                 self._encoding_seconds = status.progress_at - began_at
 
-    # Timers, and lending the file.
+    def _gives_up_on_device(self, head: _Entry) -> bool:
+        """Closing drops what a device does not deliver, in time to store the rest."""
+        self._unready_since = self._unready_since or monotonic()
+        patience = self._config.close_timeout * _DEVICE_SHARE
+        for ticket in self.queue.tickets(reached=False):
+            if ticket.is_final and self.queue.seconds_stalled(ticket) >= patience:
+                self._device_is_stuck = True
+                ticket.progress_at = monotonic()
+        if self._device_is_stuck:
+            what = head.record.describe()
+            message = f"{what} was dropped, as its device did not answer in time"
+            self.sink.status.warnings.add(("device", what), message)
+        return self._device_is_stuck
 
-    def _run_timers(self) -> float:
-        """Do what is due, and say when something is due next."""
-        core, sink, now = self._core, self._sink, monotonic()
-        sink_due_at = sink.run_timer(now)
+    def _next_poll(self, unready_since: float) -> float:
+        """Asking is safer than waiting in the library, which exit could not interrupt."""
+        now = monotonic()
+        shortest = _QUICK_POLL_SECONDS if self.queue.has_calls() else _SLOW_POLL_SECONDS
+        return now + min(max((now - unready_since) / 32, shortest), _SLOW_POLL_SECONDS)
+
+    # Timers.
+
+    def _run_timers(self) -> None:
+        now = monotonic()
+        if self._appenders_file is None:
+            self._sink_due_at = self.sink.run_timer(now)
+        appended = self.queue.appender.written
+        if appended != self._appended:
+            self._appended = appended
+            self._note_unsynced(now - self.queue.look_seconds)
         if self._sync_at <= now:
             self._sync_in_background()
-        if self._lend_at <= now and core.can_lend() and (file := sink.lend()) and file.is_regular:
-            core.loan = Loan(file, sink.room())
-        if self._config.fsync_interval and (self._is_unsynced or core.loan):
-            self._sync_at = min(self._sync_at, now + self._config.fsync_interval)
-        return min(self._sync_at, sink_due_at)
+
+    def _note_unsynced(self, written_at: float) -> None:
+        if self._config.fsync_interval:
+            self._sync_at = min(self._sync_at, written_at + self._config.fsync_interval)
 
     def _sync_in_background(self) -> None:
-        is_needed, self._is_unsynced, self._sync_at = self._is_unsynced, False, math.inf
+        self._sync_at = math.inf
         try:
-            if is_needed:
-                self._sink.sync()
+            self.sink.sync()
         except OSError as error:
             # Linux reports a failed fsync once, so a retry would claim a false success.
-            self._sink.status.errors.add()
-            self._sink.status.warnings.add("fsync", f"fsync of {self._sink.name} failed: {error}")
-
-    def _end_loan(self, loan: Loan) -> None:
-        self._chunk = loan.end()
-        self._core.end_loan(self._chunk.sizes if self._chunk else ())
-        self._is_unsynced |= bool(loan.count)
-        if loan.was_slow:
-            self._lend_at = monotonic() + _INLINE_PAUSE_SECONDS
+            self.sink.status.count_error()
+            message = f"fsync of {self.sink.name} failed: {error}"
+            self.sink.status.warnings.add("fsync", message, is_loss=True)
 
     # Tickets.
 
-    def _serve(self, tickets: list[Ticket]) -> bool:
+    def _serve_tickets(self, failure: OSError | None) -> bool:
         """Do each operation once for all who ask for it. Returns whether all went well."""
-        self._worker.unbind()
-        went_well = True
-        for operation in Operation:
-            if group := [ticket for ticket in tickets if ticket.operation is operation]:
-                try:
-                    self._perform(operation, group)
-                except BaseException as error:
-                    self._sink.status.errors.add()
-                    self._core.complete(group, as_os_error(error))
-                    went_well = False
+        queue = self.queue
+        groups: dict[Operation, list[Ticket]] = {}
+        for ticket in queue.tickets(reached=True):
+            groups.setdefault(ticket.operation, []).append(ticket)
+        flushes = groups.pop(Operation.FLUSH, [])
+        if not groups:
+            self._resume_appender()  # before the callers wake, so that their next writes are quick
+        queue.complete(flushes)
+        if failure is not None:
+            self.sink.status.count_error()
+            queue.fail(queue.tickets(reached=False), failure)
+        went_well = failure is None
+        for operation in sorted(groups, key=lambda each: each.value):
+            try:
+                self._perform(operation, groups[operation])
+            except BaseException as error:
+                self.sink.status.count_error()
+                queue.fail(groups[operation], as_os_error(error))
+                went_well = False
+        if groups and went_well:
+            self._resume_appender()
         return went_well
 
     def _perform(self, operation: Operation, tickets: list[Ticket]) -> None:
-        core, sink = self._core, self._sink
-        if core.state is State.CLOSED:
-            if operation is Operation.SYNC and core.loss is None:
+        queue, sink = self.queue, self.sink
+        if queue.state is State.CLOSED:
+            if operation is Operation.SYNC and queue.loss is None:
                 sink.sync()
         elif operation is Operation.CHECK:
             sink.check()
         elif operation is Operation.OPEN:
             sink.open()
-        elif operation is Operation.CLOSE and not core.seal():  # a write raced with `close`
-            return self._worker.call(self, RETRY_SECONDS if core.failure else 0.0)
-        elif not (tickets := self._delivered(operation, tickets)):
-            return
-        elif operation is Operation.EXIT and process.stage is process.Stage.LAST_HOOK_RAN:
-            self._finish_sink(sink.release)
         elif operation is Operation.CLOSE:
-            self._finish_sink(sink.close)
-            core.finish_closing()
-        core.complete(tickets)
+            is_sealed = queue.seal()
+            if not is_sealed:  # a write raced with `close`, which now has to cover it too
+                for ticket in tickets:
+                    ticket.position = math.inf
+                return
+            tickets = self._delivered(operation, tickets)
+            if tickets:
+                self._finish_sink(sink.close)
+                queue.finish_closing()
+        else:
+            tickets = self._delivered(operation, tickets)
+            if tickets and operation is Operation.EXIT and Exit.is_last_hook_over:
+                self._finish_sink(sink.release)
+        queue.complete(tickets)
 
     def _delivered(self, operation: Operation, tickets: list[Ticket]) -> list[Ticket]:
         """Start a delivery for the tickets that have none. Gives those whose delivery is over."""
-        if fresh := [ticket for ticket in tickets if ticket.delivery is None]:
+        fresh = [ticket for ticket in tickets if ticket.delivery is None]
+        if fresh:
             if operation is Operation.SYNC:
-                self._sink.sync()
-            elif self._config.fsync_interval:
+                self.sink.sync()
+            elif self._sync_at < math.inf:
                 self._sync_in_background()
-            if (delivery := self._sink.deliver()) is None:
+            delivery = self.sink.deliver(is_final=operation is not Operation.SYNC)
+            if delivery is None:
                 return tickets
             for ticket in fresh:
                 ticket.delivery = delivery
-            delivery.add_done_callback(lambda _: self._worker.call(self))
+            delivery.add_done_callback(lambda _: self.worker.call(self))
         delivered = []
         for ticket in tickets:
-            if ticket.delivery is not None and ticket.delivery.done():
-                if (error := ticket.delivery.exception()) is None:
-                    delivered.append(ticket)
-                else:
-                    ticket.delivery = None  # `close` and exit try again
-                    self._core.complete([ticket], as_os_error(error))
-                    self._worker.call(self, RETRY_SECONDS)
+            if ticket.delivery is None or not ticket.delivery.done():
+                continue
+            error = ticket.delivery.exception()
+            if error is None:
+                delivered.append(ticket)
+            else:
+                ticket.delivery = None  # `close` and exit try again
+                self.queue.fail([ticket], as_os_error(error))
+                self.worker.call(self, RETRY_SECONDS)
         return delivered
 
     def _finish_sink(self, finish: Callable[[], None]) -> None:
         try:
             finish()
         except BaseException as error:  # the descriptor is gone, so a retry would hide the error
-            self._core.give_up(as_os_error(error))
+            self.queue.give_up(as_os_error(error))

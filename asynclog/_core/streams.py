@@ -1,4 +1,4 @@
-"""Sinks for streams that belong to the caller, who also closes them."""
+"""Sinks for a caller's stream, which the caller also closes, and for compression."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ import errno
 import inspect
 import io
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from asynclog._core import process
 from asynclog._core.records import Chunk
 from asynclog._core.sink import Sink
-from asynclog._core.worker import is_our_thread
+from asynclog._core.worker import Exit, is_our_thread
+from asynclog._formats.compression import Compressor
 from asynclog._io.durability import fsync
 from asynclog._io.streams import StreamOutput, as_os_error, bytes_taken, check_binary_stream
 from asynclog.errors import InvalidValueError
@@ -25,12 +26,10 @@ _LOOP_CHECK_SECONDS = 0.1
 
 
 class StreamSink(Sink):
-    """Owns the unsent preamble, and the error after which the stream is never written again.
+    """After an error the stream is never written again: nobody knows how much it took.
 
     It does not advance a chunk: nothing counts as stored until the stream is flushed.
     """
-
-    can_recover = False
 
     def __init__(self, stream: Any, preamble: Callable[[], bytes] = bytes) -> None:
         super().__init__()
@@ -38,6 +37,7 @@ class StreamSink(Sink):
         self._stream = stream
         self._preamble = preamble
         self._failure: OSError | None = None
+        self.on_written: Callable[[bytes | memoryview], None] = lambda _: None  # on the worker
 
     @property
     def name(self) -> str:
@@ -53,7 +53,10 @@ class StreamSink(Sink):
             self._send(self._pieces(chunk))
         except BaseException as error:
             self._failure = as_os_error(error)
+            self.status.has_failed_for_good = True
             raise self._failure from self._failure.__cause__
+        for buffer in chunk.buffers:
+            self.on_written(buffer)
 
     def sync(self) -> None:
         try:
@@ -103,8 +106,8 @@ class AsyncStreamSink(StreamSink):
             raise InvalidValueError(
                 f"{self.name} would block the event loop; open it with aiofiles, or pass a path"
             )
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._task: asyncio.Task[None] | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None  # set before the worker is first called
+        self._task: asyncio.Task[None] | None = None  # set and cancelled on that loop
         self.on_first_call()
 
     def on_first_call(self) -> None:
@@ -137,8 +140,8 @@ class AsyncStreamSink(StreamSink):
         ended.result().result()
 
     def _live_loop(self) -> asyncio.AbstractEventLoop:
-        loop, is_exiting = self._loop, process.stage is not process.Stage.RUNNING
-        if loop is None or loop.is_closed() or (is_exiting and not loop.is_running()):
+        loop = self._loop
+        if loop is None or loop.is_closed() or (Exit.has_begun and not loop.is_running()):
             raise OSError(errno.EPIPE, "the stream's event loop has ended")
         return loop
 
@@ -159,3 +162,80 @@ class AsyncStreamSink(StreamSink):
 
 async def _maybe_await(result: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
+
+
+class CompressingSink(Sink):
+    """Passes records on to a file's or a stream's sink as one gzip or zlib stream.
+
+    Each chunk is flushed, so all that is stored can be decoded. No record of a chunk counts as
+    stored until all of them are.
+    """
+
+    def __init__(self, inner: Sink, compression: str) -> None:
+        super().__init__(inner.status)
+        self.inner = inner
+        self.needs_loop = inner.needs_loop
+        self._compression = compression
+        self._compressor: Compressor | None = Compressor(compression)
+        self._unstored: Chunk | None = None
+        self._unstored_end: Chunk | None = None
+        self._has_begun = False
+        self._is_aborted = False  # only ever set, by any thread
+
+    @property
+    def path(self) -> Path | None:
+        return self.inner.path
+
+    @property
+    def name(self) -> str:
+        return self.inner.name
+
+    def open(self) -> None:
+        self.inner.open()
+        self._has_begun = True
+
+    def write(self, chunk: Chunk) -> None:
+        if self._compressor is None:  # a record after the exit hook starts a second stream
+            self._store_end()
+            self._compressor = Compressor(self._compression)
+        if self._unstored is None:  # a retry brings a chunk that the compressor has already taken
+            pieces, position = [], 0
+            while piece := chunk.slice_at(position):
+                pieces.append(self._compressor.compress(piece))
+                position += len(piece)
+            self._unstored = Chunk(b"".join([*pieces, self._compressor.flush()]))
+        self.inner.write(self._unstored)
+        self._unstored, self._has_begun = None, True
+
+    def sync(self) -> None:
+        self.inner.sync()
+
+    def release(self) -> None:
+        self._store_end()
+        self.inner.release()
+
+    def close(self) -> None:
+        try:
+            self._store_end()
+        finally:
+            self.inner.close()
+
+    def abort(self) -> str:
+        self._is_aborted = True
+        return self.inner.abort()
+
+    def on_first_call(self) -> None:
+        self.inner.on_first_call()
+
+    def disown(self) -> None:
+        self.inner.disown()
+
+    def _store_end(self) -> None:
+        # With records lost, the file must not pass for complete.
+        if self._is_aborted or self._unstored or not self._has_begun:
+            return
+        if self._compressor is not None:
+            self._unstored_end, self._compressor = Chunk(self._compressor.finish()), None
+        if self._unstored_end is not None:
+            self.inner.write(self._unstored_end)
+            self._unstored_end = None

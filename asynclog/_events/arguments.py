@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, SupportsFloat
 
+from typing_extensions import Self
+
 from asynclog._summaries.draft import Draft, Note
-from asynclog._util.typing import Self
 
 
 class _SupportsArray(Protocol):

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from asynclog._core.family import WriterFamily
+from asynclog._core.worker import WriterFamily
 from asynclog._events.add_arguments import number
 from asynclog._events.log import EventLog
 from asynclog._events.naming import Naming

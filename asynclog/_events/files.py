@@ -8,10 +8,9 @@ from collections import deque
 from functools import partial
 from pathlib import Path
 
-from asynclog._core.family import WriterFamily
-from asynclog._core.file import AppendFile
-from asynclog._core.folder import FolderSink
+from asynclog._core.files import AppendFile, FolderSink
 from asynclog._core.sink import Sink, Status
+from asynclog._core.worker import WriterFamily
 from asynclog._events.naming import Naming, other_writer
 from asynclog._events.run_settings import RunSettings
 from asynclog._formats.tfrecord import TFRECORD
@@ -53,6 +52,15 @@ class EventFiles:
         self._made_at = time.time()
         self._latest: str | None = None
         self._deletable: deque[Path] = deque(maxlen=None if config.max_files else 0)
+
+    def claim(self, directory: Path, status: Status) -> Path:
+        return directory
+
+    def close(self, status: Status) -> None:
+        pass
+
+    def disown(self) -> None:
+        pass
 
     def preamble(self, *, is_first: bool) -> bytes:
         is_repeating = self._config.max_files and not is_first

@@ -11,17 +11,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from asynclog._core.family import WriterFamily
-from asynclog._core.folder import FolderSink
+from asynclog._core.files import FolderSink
 from asynclog._core.handle import Handle
 from asynclog._core.records import Record
 from asynclog._core.sink import NoSink, Sink
 from asynclog._core.streams import StreamSink
+from asynclog._core.worker import WriterFamily
 from asynclog._events.arguments import Gathered
 from asynclog._events.earlier import EarlierFiles
 from asynclog._events.encoder import EventEncoder
 from asynclog._events.files import EventFiles, preamble, run_sink
-from asynclog._events.late_steps import InsertingSink
 from asynclog._events.naming import Naming, child_run, claim_run
 from asynclog._events.run_settings import RunSettings, warn_if_hparams_changed
 from asynclog._events.tags import TagTable
@@ -85,8 +84,6 @@ class EventLog(Handle):
             self._location = child_run(location) if self.is_in_child else location
             self._earlier = partial(EarlierFiles, self._location, self.config.storage_options)
             sink = run_sink(self._location, naming, self.config, self.family, self._settings)
-        if self.config.out_of_order == "insert":
-            sink = InsertingSink(sink, self.config.purge_step, self._earlier)
         return sink if self.enabled else NoSink()
 
     def _make_encoder(self) -> EventEncoder:
@@ -102,9 +99,7 @@ class EventLog(Handle):
                 warn_if_hparams_changed(payload, earlier, note, is_remote=is_remote)
             settings.keep(kind, payload)
 
-        tags = TagTable(
-            note, checks_order=self.config.out_of_order == "warn", advises=self.config._is_users
-        )
+        tags = TagTable(note, checks_order=self.config.out_of_order == "warn")
         return EventEncoder(
             note, has_folder=self._has_folder, tags=tags, on_run_setting=on_run_setting
         )

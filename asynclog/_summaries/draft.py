@@ -136,7 +136,7 @@ class Draft(DeferredRecord):
         if failure is None:
             # An empty event, since TensorBoard only looks in folders that have an event file.
             return [[wire.event_head(self.wall_time, self.step)]]
-        sink.status.errors.add()
+        sink.status.count_error()
         self.note(self.label, "files", f"its files cannot be stored and were dropped: {failure}")
         return None
 

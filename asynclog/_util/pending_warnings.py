@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from collections import deque
 from collections.abc import Hashable
@@ -13,13 +12,13 @@ from asynclog.errors import AsynclogWarning
 
 # Bounds the memory of a program that earns a warning for each of endless tags.
 _MAX_CAUSES = 10_000
-_SETTING = re.compile(r" \(max_\w+_bytes=[^)]*\)")
 
 
 class PendingWarnings:
-    """Owns the messages that are not yet emitted, and the causes seen so far. Takes no lock."""
+    """Messages that wait for a caller, once for each cause.
 
-    names_settings = True  # False where the user cannot change them
+    It takes no lock: each change is one atomic operation, and a race at worst repeats a message.
+    """
 
     def __init__(self) -> None:
         self.pending: deque[str] = deque()
@@ -29,14 +28,23 @@ class PendingWarnings:
         # A pickled `SummaryWriter` brings the causes along. The messages were the sender's to emit.
         self.pending, self._causes = deque(), state["_causes"]
 
-    def add(self, cause: Hashable, message: str) -> None:
-        """Keep `message` for the next `emit`, unless this cause has come up before."""
-        if cause in self._causes or len(self._causes) >= _MAX_CAUSES:
+    @property
+    def is_full(self) -> bool:
+        return len(self._causes) >= _MAX_CAUSES
+
+    def add(self, cause: Hashable, message: str, *, is_loss: bool = False) -> None:
+        """Keep `message` for the next `emit`, unless this cause has come up before.
+
+        A loss is said however many warnings came before it, so its causes must be few.
+        """
+        was_full = self.is_full
+        if cause in self._causes or (was_full and not is_loss):
             return
         self._causes.add(cause)
-        self.pending.append(message if self.names_settings else _SETTING.sub("", message))
-        if len(self._causes) == _MAX_CAUSES:
-            self.pending.append(f"this writer has warned {_MAX_CAUSES:,} times and now stops")
+        self.pending.append(message)
+        if self.is_full and not was_full:
+            limit = f"this writer has warned {_MAX_CAUSES:,} times and now stops, except for losses"
+            self.pending.append(limit)
 
     def emit(self) -> None:
         while self.pending:

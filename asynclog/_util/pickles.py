@@ -17,8 +17,8 @@ from types import ModuleType
 _MOVED = {
     "_compat.file_writer:FileWriter": "_events.file_writer:FileWriter",
     "_compat.summary_writer:SummaryWriter": "summary_writer:SummaryWriter",
-    "_compat.summary_writer:_Config": "summary_writer:_Config",
-    "_writer.family:WriterFamily": "_core.family:WriterFamily",
+    "_compat.summary_writer:_Config": "config:EventWriterConfig",
+    "_writer.family:WriterFamily": "_core.worker:WriterFamily",
     "_events.reading.scalars:ScalarLog": "logged:ScalarLog",
     "_events.reading.scalars:ScalarSeries": "logged:ScalarSeries",
     "_events.reading.values:LoggedAudio": "logged:LoggedAudio",
@@ -41,7 +41,7 @@ _MOVED = {
     "tfrecord._readers:_UnverifiedCodec": "_formats.tfrecord:UnverifiedCodec",
     "_records.random_access:RecordFile": "_io.random_access:RecordFile",
     "_records.notices:Notices": "_util.pending_warnings:PendingWarnings",
-    "_records.queue:WriterStats": "_core.core:WriterStats",
+    "_records.queue:WriterStats": "_core.queue:WriterStats",
 }
 
 

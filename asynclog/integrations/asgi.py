@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable
 from time import perf_counter
 from typing import SupportsIndex
 
+from typing_extensions import Unpack
+
 from asynclog._io.urls import Location
 from asynclog._util.pending_warnings import PendingWarnings
-from asynclog._util.typing import Unpack
 from asynclog.config import EventWriterSettings
 from asynclog.errors import InvalidValueError
 from asynclog.integrations._asgi_protocol import App, Exchange, LifespanRelay, Receive, Scope, Send

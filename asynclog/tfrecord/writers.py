@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import os
 import threading
-import weakref
 from pathlib import Path
 from typing import Literal
 
-from asynclog._core.async_writer import AsyncWriter
-from asynclog._core.compression import CompressingSink
+from typing_extensions import Unpack
+
 from asynclog._core.config import RecordWriterConfig, WriterSettings, combine
-from asynclog._core.file import FileSink
-from asynclog._core.handle import Handle
+from asynclog._core.files import FileSink
+from asynclog._core.handle import AsyncWriter, Handle
 from asynclog._core.sink import Sink
-from asynclog._core.streams import AsyncStreamSink
+from asynclog._core.streams import AsyncStreamSink, CompressingSink
 from asynclog._formats.codec import as_bytes, check_payload_size, frame
 from asynclog._formats.tfrecord import TFRECORD
-from asynclog._io.streams import BufferedOutput, ClosedOnExit, StrPath, Writable
+from asynclog._io.streams import BufferedOutput, ClosedOnExit, StrPath, Writable, close_if_forgotten
 from asynclog._io.urls import local_path
-from asynclog._util.typing import Unpack
 
 Compression = Literal["gzip", "zlib", "GZIP", "ZLIB"]
 
@@ -46,7 +44,7 @@ class RecordWriter(ClosedOnExit):
         self._output = BufferedOutput(target, compression)
         # Reentrant, because on Python 3.14 Ctrl-C can leave a lock held, and `close` comes next.
         self._lock = threading.RLock()
-        weakref.finalize(self, self._output.close)  # a forgotten `close` loses nothing
+        close_if_forgotten(self, self._output.close)
 
     def write(self, payload: bytes | bytearray | memoryview) -> None:
         """Add one record to the buffer, and write the buffer out if it is full.

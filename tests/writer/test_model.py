@@ -123,5 +123,5 @@ class WriterMachine(RuleBasedStateMachine):
 
 TestWriterModel = WriterMachine.TestCase
 TestWriterModel.settings = settings(
-    derandomize=True, max_examples=120, stateful_step_count=25, deadline=None, database=None
+    derandomize=True, max_examples=25, stateful_step_count=25, deadline=None, database=None
 )

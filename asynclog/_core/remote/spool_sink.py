@@ -20,8 +20,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Protocol
 
-from asynclog._core.file import AppendFile
-from asynclog._core.folder import FolderSink
+from asynclog._core.files import AppendFile, FolderSink
 from asynclog._core.records import Chunk
 from asynclog._core.remote.remote_folder import NextName, RemoteFolder
 from asynclog._core.remote.uploader import Upload, Uploader
@@ -62,7 +61,6 @@ class SpoolSink(Sink):
     """
 
     noun = "event"
-    is_local = True
 
     def __init__(
         self,
@@ -109,7 +107,16 @@ class SpoolSink(Sink):
                 raise OSError(error.errno, reason)
 
     def room(self) -> int:
-        return self._files.room()
+        """The appender's records count against the spool's bound too."""
+        spooled = self._uploader.pending_bytes + (self._files.file_size or 0)
+        free = self._config.max_spool_bytes - spooled - _PREAMBLE_BYTES
+        return int(max(min(self._files.room(), free), 0))
+
+    def open_file(self) -> AppendFile | None:
+        return self._files.open_file()
+
+    def finish_file(self) -> None:
+        self._files.finish_file()
 
     def write(self, chunk: Chunk) -> None:
         if not chunk.position:
@@ -159,7 +166,7 @@ class SpoolSink(Sink):
             self._files.finish_file()
         return self._segment_ends_at
 
-    def deliver(self) -> Future[None] | None:
+    def deliver(self, *, is_final: bool) -> Future[None] | None:
         if sys.is_finalizing() and (self._files.file_size or self._uploader.pending_bytes):
             raise OSError(errno.ECANCELED, "Python is exiting")  # the uploader's thread is gone
         self._files.finish_file()

@@ -118,7 +118,7 @@ class Uploader:
             self._attempt(upload)
         except BaseException as error:
             failure = self.failure = as_os_error(error)
-            self._status.errors.add()
+            self._status.count_error()
             if not present:  # otherwise they are told
                 message = f"{self.whereabouts()}; the writer keeps trying"
                 self._status.warnings.add(("upload", failure.errno), message)
