@@ -38,11 +38,12 @@ def _check_bins(tag: str, bins: Any) -> str | int | Array:
             importlib.import_module("numpy.ma")  # or the rules' percentiles would, on the worker
         if bins == "tensorflow" or bins in _RULES:
             return bins
-    elif (edges := as_real_array(tag, bins)).ndim == 0:
-        if edges.dtype.kind in "iu" and 1 <= edges.item() <= MAX_BINS:
+    else:
+        edges = as_real_array(tag, bins)
+        if edges.ndim == 0 and edges.dtype.kind in "iu" and 1 <= edges.item() <= MAX_BINS:
             return int(edges)
-    elif edges.ndim == 1 and 1 < len(edges) <= MAX_BINS + 1 and (edges[1:] >= edges[:-1]).all():
-        return edges
+        if edges.ndim == 1 and 1 < len(edges) <= MAX_BINS + 1 and (edges[1:] >= edges[:-1]).all():
+            return edges
     raise invalid(
         tag,
         f"bins={show(bins)}; use a count up to {MAX_BINS:,}, ascending edges, "

@@ -79,7 +79,8 @@ def note_non_finite(note: Note, tag: str, finite: int, total: int) -> bool:
     """Warn of the values that are left out, and return whether any remain."""
     if not finite:
         note(tag, "empty", "a histogram without finite values was skipped")
-    elif left_out := total - finite:
+    elif finite < total:
+        left_out = total - finite
         note(tag, "non-finite", f"{left_out} NaN or infinite values were left out of a histogram")
     return finite > 0
 

@@ -33,7 +33,7 @@ from asynclog._summaries.inputs import nesting
 from asynclog._summaries.inputs.arrays import as_array
 from asynclog._summaries.inputs.cells import as_list
 from asynclog._summaries.pacing import slices
-from asynclog._summaries.plugin import plugin_value
+from asynclog._summaries.tensor_proto import plugin_value
 from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.proto import SummaryMetadata
 from asynclog.proto.plugins_pb2 import HParamsPluginData
@@ -115,7 +115,8 @@ def _fields(value: Any) -> nesting.Fields | None:
     # Named tuples, pydantic models, and the configs of transformers and ml_collections.
     for name in ("_asdict", "model_dump", "to_dict"):
         method = getattr(value, name, None)
-        if callable(method) and isinstance(found := method(), Mapping):
+        found = method() if callable(method) else None
+        if isinstance(found, Mapping):
             return _fields(found)
     return None
 

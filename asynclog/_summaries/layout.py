@@ -11,7 +11,7 @@ import numpy as np
 from asynclog._formats import wire
 from asynclog._summaries import tensor_proto
 from asynclog._summaries.draft import Draft, Note, check_tag, encodable, show
-from asynclog._summaries.plugin import plugin_value
+from asynclog._summaries.tensor_proto import plugin_value
 from asynclog.errors import InvalidValueError
 from asynclog.proto.plugins_pb2 import Layout
 

@@ -13,7 +13,7 @@ from asynclog._formats import wire
 from asynclog._summaries import tensor_proto
 from asynclog._summaries.draft import Draft, Note, check_size, check_tag, invalid, show
 from asynclog._summaries.inputs.arrays import Array, as_real_array, finite_float32
-from asynclog._summaries.plugin import plugin_value
+from asynclog._summaries.tensor_proto import plugin_value
 from asynclog.proto.plugins_pb2 import MeshPluginData
 
 KIND = "mesh"
@@ -28,7 +28,8 @@ def draft(tag: str, vertices: Any, faces: Any, colors: Any, config: Any) -> Draf
     points = _triples(tag, "vertices", vertices)
     # Each part as it came, which is the cheapest to copy, and the shape that it is spread to.
     parts = {_VERTEX: (points, points.shape)}
-    if faces is not None and (triangles := _triples(tag, "faces", faces)).size:
+    triangles = _triples(tag, "faces", [] if faces is None else faces)
+    if triangles.size:
         _check_indices(tag, triangles, points.shape[1])
         shape = len(points), triangles.shape[1], 3
         parts[_FACE] = triangles, _spread(tag, "faces", triangles, shape).shape

@@ -80,7 +80,8 @@ def _encode_boxes(
             continue
         (left, top), (right, bottom) = np.sort(box.reshape(2, 2), axis=0).tolist()
         pen.rectangle((left, top, right, bottom), outline="red", width=_OUTLINE_WIDTH)
-        if labels and (label := labels[index]):
+        label = labels[index] if labels else ""
+        if label:
             _, _, width, height = pen.textbbox((0, 0), label)
             pen.rectangle((left, bottom - height, left + width, bottom), fill="red")
             pen.text((left, bottom - height), label, fill="black")

@@ -43,7 +43,8 @@ def joined(pieces: Iterable[Part]) -> Parts:
     size = 0
     for piece in pieces:
         pending.append(piece)
-        if (size := size + len(piece)) >= _PART_BYTES:
+        size += len(piece)
+        if size >= _PART_BYTES:
             parts.append(b"".join(pending))
             pending, size = [], 0
     return [*parts, b"".join(pending)]

@@ -12,7 +12,7 @@ from asynclog._summaries import tensor_proto
 from asynclog._summaries.draft import Draft, Note, check_tag, invalid, show
 from asynclog._summaries.inputs.arrays import Array, as_real_array
 from asynclog._summaries.pacing import slices
-from asynclog._summaries.plugin import plugin_value
+from asynclog._summaries.tensor_proto import plugin_value
 from asynclog.proto.plugins_pb2 import PrCurvePluginData
 
 KIND = "pr_curves"

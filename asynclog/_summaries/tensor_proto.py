@@ -1,4 +1,4 @@
-"""NumPy arrays to `TensorProto` and back, bit for bit."""
+"""NumPy arrays to `TensorProto` and back, bit for bit, and the values that hold such tensors."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from asynclog._formats import wire
 from asynclog.errors import CorruptDataError, InvalidValueError
-from asynclog.proto import TensorProto
+from asynclog.proto import SummaryMetadata, TensorProto
 from asynclog.proto import tensor_pb2 as dt
+from asynclog.proto.summary_pb2 import DATA_CLASS_TENSOR
 
 DTYPE_CODES: dict[np.dtype[Any], dt.DataType] = {
     np.dtype("?"): dt.DT_BOOL,
@@ -57,6 +58,9 @@ _SMALL_INTEGERS = ("int_val", "<i4")
 # a tensor with all its items can hold.
 _MAX_PADDED_BYTES = 2**31
 
+_PluginData = SummaryMetadata.PluginData
+_DATA_CLASS = SummaryMetadata(data_class=DATA_CLASS_TENSOR).SerializeToString()
+
 
 def encode(array: NDArray[Any], code: dt.DataType | None = None) -> wire.Parts:
     """A serialized `TensorProto`, which shares the array's memory where it can.
@@ -88,6 +92,25 @@ def header(code: dt.DataType, shape: tuple[int, ...]) -> bytes:
 def string_item(*parts: wire.Part) -> wire.Parts:
     """One item of a tensor of strings. They follow the `header` in C order."""
     return wire.field(TensorProto.STRING_VAL_FIELD_NUMBER, *parts)
+
+
+def plugin_value(
+    plugin: str, tag: str, tensor: wire.Parts, *content: wire.Part, description: str = ""
+) -> wire.Parts:
+    """One value of a summary. `content` is the dashboard's own message, serialized.
+
+    Every value carries the metadata, so that each file of a run can be read alone.
+    """
+    details = wire.field(_PluginData.PLUGIN_NAME_FIELD_NUMBER, plugin.encode())
+    if any(content):
+        details += wire.field(_PluginData.CONTENT_FIELD_NUMBER, *content)
+    plugin_data = wire.field(SummaryMetadata.PLUGIN_DATA_FIELD_NUMBER, *details)
+    metadata = list(plugin_data)
+    if description:
+        metadata += wire.field(
+            SummaryMetadata.SUMMARY_DESCRIPTION_FIELD_NUMBER, description.encode()
+        )
+    return wire.tensor_value(tag, tensor, [*metadata, _DATA_CLASS])
 
 
 def to_proto(array: NDArray[Any]) -> TensorProto:

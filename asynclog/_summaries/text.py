@@ -18,7 +18,7 @@ from asynclog._summaries import tensor_proto
 from asynclog._summaries.draft import Draft, Note, check_tag, invalid, show
 from asynclog._summaries.inputs import cells
 from asynclog._summaries.pacing import joined, paced, slices
-from asynclog._summaries.plugin import plugin_value
+from asynclog._summaries.tensor_proto import plugin_value
 from asynclog.proto.plugins_pb2 import TextPluginData
 from asynclog.proto.tensor_pb2 import DT_STRING
 
@@ -94,7 +94,8 @@ def _table_items(tag: str, grid: cells.Grid) -> Iterator[wire.Part]:
     texts = itertools.chain.from_iterable(grid.rows())
     for text, is_short in paced(zip(texts, itertools.cycle(are_short))):
         # The call could count only the strings, not the digits of the numbers.
-        _check_length(tag, characters := characters + len(text))
+        characters += len(text)
+        _check_length(tag, characters)
         yield from _cell(text, is_short)
 
 

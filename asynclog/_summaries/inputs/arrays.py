@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import numbers
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,9 +18,35 @@ from asynclog.errors import InvalidValueError
 Array = NDArray[Any]
 
 _MAX_DIMENSIONS = 32
+_DEFERRED_OVERHEAD = 2048  # a `DeferredArray`, and an open Pillow image with its header
 _NUMPY_FLOATS = ("torch.float16", "torch.float32", "torch.float64")
 # NumPy has no bfloat16. No value that we accept has this dtype, so it can stand for its bits.
 _BFLOAT16_BITS = np.dtype("V2")
+
+
+class DeferredArray:
+    """An array that is only built on the writer's thread, by `numpy.asarray`.
+
+    It holds a snapshot of the caller's value, such as a file's bytes, so a draft need not copy it.
+    """
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: Any, held_bytes: int, build: Callable[[], Array]
+    ) -> None:
+        self.shape = shape
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self.size = math.prod(shape)
+        self._held_bytes = held_bytes
+        self._build = build
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __sizeof__(self) -> int:
+        return _DEFERRED_OVERHEAD + self._held_bytes
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Array:
+        return self._build()
 
 
 def as_real_array(tag: str, value: object) -> Array:
@@ -53,7 +81,8 @@ def finite_float32(note: Note, tag: str, array: Array, what: str) -> Array:
     """With 0 for NaN and infinity, which would spoil a whole 3-D view. May change `array`."""
     with np.errstate(over="ignore"):
         array = array.astype(np.float32, copy=False)
-    if not (finite := np.isfinite(array)).all():
+    finite = np.isfinite(array)
+    if not finite.all():
         note(tag, "non-finite", f"NaN and infinite {what} were written as 0")
         array[~finite] = 0
     return array

@@ -11,8 +11,7 @@ import numpy as np
 
 from asynclog._summaries.draft import check_size, invalid, show
 from asynclog._summaries.inputs import pixels
-from asynclog._summaries.inputs.arrays import Array, as_real_array
-from asynclog._summaries.inputs.deferred import DeferredArray
+from asynclog._summaries.inputs.arrays import Array, DeferredArray, as_real_array
 from asynclog._summaries.pacing import paced
 
 
@@ -69,7 +68,8 @@ def _snapshots(tag: str, pictures: Any, has_range: bool) -> tuple[list[pixels.Pi
     items: list[pixels.Pixels] = []
     are_objects = False
     for picture in pictures:
-        if are_objects := pixels.is_picture_object(picture):
+        are_objects = pixels.is_picture_object(picture)
+        if are_objects:
             item = pixels.as_picture(tag, picture, None, has_range)
             if item.dtype != np.uint8:  # the dtype of a deep image depends on its values
                 item = np.asarray(item)

@@ -218,7 +218,8 @@ def _names_and_series(
         series, count = [], 0
         for name, cells in data.items():
             series.append(as_column(tag, cells, f"the column {show(name)}"))
-            _check_count(tag, count := count + len(series[-1]))
+            count += len(series[-1])
+            _check_count(tag, count)
         lengths = dict(zip(data, map(len, series), strict=True))
         if len(set(lengths.values())) > 1:
             raise invalid(tag, f"the columns differ in length: {show(lengths)}")

@@ -97,7 +97,8 @@ class DeviceValues:
     def _copy_jax_arrays(self) -> None:
         # A plain reference dies when its buffer is donated. `copy()` would survive that, but it is
         # a computation, and JAX makes the caller wait once 32 of those are unfinished.
-        if arrays := {i: value for i, value in enumerate(self._values) if _is_jax_array(value)}:
+        arrays = {i: value for i, value in enumerate(self._values) if _is_jax_array(value)}
+        if arrays:
             for index, copy in sys.modules["jax"].device_put(arrays, may_alias=False).items():
                 self._values[index] = copy
 

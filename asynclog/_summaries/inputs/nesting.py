@@ -55,14 +55,16 @@ def flatten(
             try:
                 name = path + name_of(key)
                 value = read(key)
-                if (nested := fields_of(value)) and nested[0]:
+                nested = fields_of(value)
+                if nested and nested[0]:
                     if len(levels) == MAX_NESTING or any(value is level[3] for level in levels):
                         raise InvalidValueError(
                             f"it is nested more than {MAX_NESTING} deep, or holds itself"
                         )
                     levels.append((name + "/", iter(nested[0]), nested[1], value))
                     break
-                if (value := stored_as(value)) is not None:
+                value = stored_as(value)
+                if value is not None:
                     if name in flat:
                         raise InvalidValueError(f"two keys give the {noun} {show(name)}")
                     flat[name] = value
@@ -73,7 +75,8 @@ def flatten(
                 if skip is None:
                     raise InvalidValueError(problem) from error
                 skip(problem)
-            if (count := count + 1) > max_entries:
+            count += 1
+            if count > max_entries:
                 raise InvalidValueError(f"there are more than {max_entries:,} {noun}s")
         else:
             levels.pop()

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from asynclog._summaries.draft import check_size, invalid
-from asynclog._summaries.inputs.arrays import Array
-from asynclog._summaries.inputs.deferred import DeferredArray
+from asynclog._summaries.inputs.arrays import Array, DeferredArray
 from asynclog._summaries.pacing import slices
 
 _PLAIN_MODES = ("L", "LA", "RGB", "RGBA")
@@ -33,7 +32,8 @@ def snapshot(tag: str, image: Any, has_range: bool) -> Array | DeferredArray:
             image.load()
             return _to_array(image, _stored_mode(image), has_range)
         own, held_bytes = _reopened(image) or (image.copy(), _PIXEL_BYTES * width * height)
-        channels, dtype = _probe(own.mode, mode := _stored_mode(own))
+        mode = _stored_mode(own)
+        channels, dtype = _probe(own.mode, mode)
     except (OSError, ValueError) as error:
         raise invalid(tag, f"Pillow cannot read the image: {error}") from error
     build = functools.partial(_to_array, own, mode, has_range)

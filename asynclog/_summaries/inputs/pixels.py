@@ -10,8 +10,13 @@ import numpy as np
 
 from asynclog._summaries.draft import Note, check_size, invalid, show
 from asynclog._summaries.inputs import pillow
-from asynclog._summaries.inputs.arrays import Array, as_real_array, as_real_or_bfloat16, widened
-from asynclog._summaries.inputs.deferred import DeferredArray
+from asynclog._summaries.inputs.arrays import (
+    Array,
+    DeferredArray,
+    as_real_array,
+    as_real_or_bfloat16,
+    widened,
+)
 
 
 class RangeRule(enum.Enum):
@@ -60,7 +65,8 @@ def arrange(tag: str, array: Array, layout: object, wanted: str, keyword: str = 
         raise invalid(tag, f"the shape {array.shape} holds no pixels")
     if "C" not in axes:
         array, axes = array[..., None], axes + "C"
-    if (channels := array.shape[axes.index("C")]) > MAX_CHANNELS:
+    channels = array.shape[axes.index("C")]
+    if channels > MAX_CHANNELS:
         raise invalid(tag, f"{keyword}{show(layout)} gives {channels} channels; use 1 to 4")
     return array.transpose([axes.index(axis) for axis in wanted])
 
