@@ -32,7 +32,8 @@ from asynclog.integrations.asgi import AsynclogMiddleware
 from benchmarks.report import duration, print_table
 from examples.server import read_item
 
-BASELINE, OURS, PYTORCH = "no logging", "AsynclogMiddleware", "PyTorch add_scalar per request"
+BASELINE, PYTORCH = "no logging", "PyTorch add_scalar per request"
+OURS = "AsynclogMiddleware with total, keep and system"
 CONTROL = "no logging, a second process"  # shows the noise
 CONTENDERS = (BASELINE, CONTROL, OURS, PYTORCH)
 ROUNDS, CONNECTIONS, REQUESTS_EACH = 48, 16, 50
@@ -60,7 +61,8 @@ def serve(contender: str, descriptor: int, logdir: str) -> None:
     app.get("/items/{item_id}")(read_item)
     if contender == OURS:
         # Ten times as many steps as by default, so that many fall into the rounds.
-        app.add_middleware(AsynclogMiddleware, logdir=logdir, interval=1)
+        options = {"total": f"{logdir}/total", "keep": 3600, "system": True, "interval": 1}
+        app.add_middleware(AsynclogMiddleware, logdir=logdir, **options)
     elif contender == PYTORCH:
         app.add_middleware(ScalarPerRequest, logdir=logdir)
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
@@ -115,7 +117,7 @@ def compare_servers(folder: Path) -> None:
         for order in itertools.islice(itertools.cycle(itertools.permutations(CONTENDERS)), ROUNDS):
             for name in order:
                 rounds[name].append(asyncio.run(load(ports[name])))
-    (run,) = read_scalars(folder / OURS).values()
+    (run,) = read_scalars(folder / OURS / "total").values()
     assert (
         run["routes/GET /items/{item_id}/2xx/count"].values.sum()
         == (ROUNDS + 1) * CONNECTIONS * REQUESTS_EACH

@@ -3,7 +3,9 @@
 A note is a protobuf field that no message declares. TensorBoard and other readers skip it.
 
     on an aggregator's event    its `Interval`
-    on a merged run's event     its `Origin`
+    on a merged step            `_ORIGIN`, with the code `_IS_ORIGIN`, and then its marks
+    on a merged counter's total `IS_TOTAL`
+    on an event of its own      the code `_IS_CHECKPOINT`, and then a `Checkpoint` as zlib'd JSON
     on a series' first value    one byte for its kind; for observations, then `_MOMENTS`; and, if
                                 they have percentiles or a histogram, then their packed levels
 
@@ -13,9 +15,11 @@ Observations with weights or with values that are not finite have the kind `_EXT
 
 from __future__ import annotations
 
+import json
 import math
 import struct
 import zlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,9 +36,13 @@ _FIELD = 2026  # far from TensorBoard's own, and still a key of two bytes
 _KEY = wire.varint(_FIELD << 3 | 2)
 _KINDS = (Observations, Counter, Gauge)
 _INTERVAL = struct.Struct("<qq?")
-_LENGTH = struct.Struct("<q")
+_CODE = struct.Struct("<q")
+_IS_ORIGIN, _IS_CHECKPOINT = -1, -2  # release 1.1 began an origin with a number from 0 up
+_ORIGIN = struct.Struct("<qq")  # the code, and the shift
+_MARK = struct.Struct("<II")  # a checksum, and the low bits of the report's own step
 _MOMENTS = struct.Struct("<qdfff")  # count, sum, standard deviation, minimum, maximum
 _EXTENDED = 3
+IS_TOTAL = b"\x04"
 _EXTRAS = struct.Struct("<qqqd")  # how many NaN, inf and -inf; the weight of the finite values
 _WEIGHT_UNITS = 2**16  # packed levels have whole counts, so weights are rounded to this many shares
 
@@ -50,12 +58,36 @@ class Interval(NamedTuple):
 class Origin(NamedTuple):
     """What a merged step was made of. A later merge needs it to carry on."""
 
-    inferred_length: int  # the interval taken for logs without notes, in milliseconds; or 0
-    fingerprints: bytes  # four bytes for each of the workers' events
+    marks: list[bytes]  # of the workers' events
+    shift: int = 0  # how far the merged run's steps were ahead of the clock
+
+
+class Progress(NamedTuple):
+    """How much of a worker's file is merged for good."""
+
+    reports: int = 0  # how many have been read
+    unsettled: Sequence[int] = ()  # the indices of those that are still needed
+    size: int = -1  # if the file has this size, it holds nothing more
+
+
+class Checkpoint(NamedTuple):
+    """What a merge needs to know of the steps up to `settled_until`, without reading them."""
+
+    settled_until: float
+    totals: dict[str, float]  # of each counter
+    files: dict[str, Progress]  # by the path below the log directory
+
+
+def mark(checksum: int, step: int) -> bytes:
+    return _MARK.pack(checksum, step % 2**32)
 
 
 def note_origin(event: Event, origin: Origin) -> None:
-    attach(event, _LENGTH.pack(origin.inferred_length) + origin.fingerprints)
+    attach(event, _ORIGIN.pack(_IS_ORIGIN, origin.shift) + b"".join(origin.marks))
+
+
+def note_checkpoint(event: Event, checkpoint: Checkpoint) -> None:
+    attach(event, _CODE.pack(_IS_CHECKPOINT) + zlib.compress(json.dumps(checkpoint).encode()))
 
 
 def note_interval(event: Event, interval: Interval) -> None:
@@ -83,12 +115,31 @@ def _with_whole_weights(found: Distribution) -> Distribution:
     return found._replace(levels=found.levels[counts > 0], weights=counts[counts > 0])
 
 
-def note_of(event: Event) -> Interval | Origin | None:
+def note_of(event: Event) -> Interval | Origin | Checkpoint | None:
     note = _attached_to(event)
-    if len(note) > _LENGTH.size and len(note) % 4 == 0:  # an interval's size is odd
-        return Origin(_LENGTH.unpack_from(note)[0], note[_LENGTH.size :])
-    interval = Interval(*_INTERVAL.unpack(note)) if len(note) == _INTERVAL.size else None
-    return interval if interval and 0 < interval.covered <= interval.length else None
+    if len(note) == _INTERVAL.size:  # no other note has this size
+        interval = Interval(*_INTERVAL.unpack(note))
+        return interval if 0 < interval.covered <= interval.length else None
+    if len(note) <= _CODE.size:
+        return None
+    try:
+        return _merged_note(note, event.step)
+    except (ValueError, TypeError, AttributeError, struct.error, zlib.error):
+        return None  # another program uses the field
+
+
+def _merged_note(note: bytes, step: int) -> Origin | Checkpoint:
+    (code,) = _CODE.unpack_from(note)
+    if code == _IS_CHECKPOINT:
+        settled_until, totals, files = json.loads(zlib.decompress(note[_CODE.size :]))
+        progress = {path: Progress(*fields) for path, fields in files.items()}
+        return Checkpoint(settled_until, totals, progress)
+    if code == _IS_ORIGIN:
+        _, shift = _ORIGIN.unpack_from(note)
+        return Origin([mark(*pair) for pair in _MARK.iter_unpack(note[_ORIGIN.size :])], shift)
+    # Release 1.1 merged each report at its own step, and stored only the checksums.
+    checksums = struct.iter_unpack("<I", note[_CODE.size :])
+    return Origin([mark(checksum, step) for (checksum,) in checksums])
 
 
 def has_note(value: Summary.Value) -> bool:
@@ -103,7 +154,8 @@ def series_of(
     Raises:
         ValueError: The note is not one that `series_note` made.
     """
-    if not (note := _attached_to(value)):
+    note = _attached_to(value)
+    if not note:
         return None
     try:
         if note[0] == _EXTENDED:

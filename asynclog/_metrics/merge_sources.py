@@ -1,148 +1,260 @@
-"""The workers' event files as one stream of reports, in the order of their merged steps."""
+"""The workers' event files as one stream of reports, in the order of their steps."""
 
 from __future__ import annotations
 
 import heapq
 import math
-import statistics
-from collections import deque
-from collections.abc import Iterator
-from itertools import islice, pairwise
+import posixpath
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from crc32c import crc32c
 
-from asynclog._formats.wire import INSERTING_WRITER
-from asynclog._io.sources import CHUNK_BYTES
+from asynclog._formats.tfrecord_scan import Damage
 from asynclog._io.storage import Storage, StoredFile
-from asynclog._metrics.merge_notes import Interval, Origin, has_note, note_of
-from asynclog._reading import events_in
-from asynclog._reading.live import FileCursor, read_if_there
-from asynclog._reading.scanning import DamagePolicy, read_frames
+from asynclog._metrics.merge_notes import Interval, Progress, has_note, mark, note_of
+from asynclog._reading import DamagePolicy, FileCursor, events_in, read_if_there
+from asynclog._summaries.pacing import paced
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog.proto import Event, SessionLog
 
 # Each file has its next events in memory until their turn, and there may be thousands of files.
 _FIRST_READ_BYTES = 2**14
-_DEFAULT_INTERVAL_MS = 10_000
+_MAX_READ_BYTES = 2**18
+# A file that is no longer listed may come back, and must not count again then.
+_MAX_MISSING_FILES = 10_000
+_CHARTS = ("simple_value", "histo")
 
 
 class Report(NamedTuple):
     """One event of a worker's `Aggregator`."""
 
-    step: int  # in the merged run
+    step: int  # with clock steps, the end of its interval in milliseconds
+    wall_time: float
     file: StoredFile
+    source: _Source  # which outlasts a move of the file
+    number: int  # its place among the file's reports
     event: Event
     interval: Interval
-    has_notes: bool  # release 1.0 wrote none
+    mark: bytes  # tells it from all other reports, wherever the log is moved
     replaces_after: float  # its run's earlier reports of higher steps than this no longer stand
     is_replaced: bool = False
 
-    def fingerprints(self) -> list[bytes]:
-        """Four bytes that tell it from the other reports of its step, wherever the log is moved.
+    def marks(self) -> list[bytes]:
+        """It gains a second mark when it is replaced, so that its step is merged again."""
+        if self.is_replaced:
+            return [self.mark, _mark(self.file, self.event, self.step, " replaced")]
+        return [self.mark]
 
-        It gains a second such mark when it is replaced, so that its step is merged again.
-        """
-        event = self.event
-        identity = self.file.basename, event.step, event.wall_time, event.summary.value[0].tag
-        texts = [ascii(identity)] + [f"{identity!a} replaced"] * self.is_replaced
-        return [crc32c(text.encode()).to_bytes(4, "little") for text in texts]
+    def span(self) -> tuple[int, int]:
+        """The time that it sums up, in milliseconds."""
+        end = round(self.wall_time * 1000)
+        return end - self.interval.covered, end
 
 
-class _Cursor(FileCursor):
-    """Also owns the file's reports that are not yet handed on."""
+class WarnOfDamage(DamagePolicy):
+    """Skips damage. Its warning waits, since a filter could make it an error inside a merge."""
 
-    def __init__(self, file: StoredFile) -> None:
-        super().__init__(file.name, "skip")
+    def __init__(self, name: str, warnings: PendingWarnings) -> None:
+        super().__init__(name, "skip")
+        self._file_name = name
+        self._warnings = warnings
+
+    def report(self, damage: Damage) -> None:
+        place = f"{self._file_name}, offset {damage.offset}"
+        problem = f"{place}: skipped {damage.size:,} damaged bytes: {damage.reason}"
+        self._warnings.add(("damage", self._file_name), problem)
+
+
+class _Source:
+    """One file, how far it has been read, and its reports that are not yet handed on."""
+
+    def __init__(self, file: StoredFile, earlier: Progress, warnings: PendingWarnings) -> None:
         self.file = file
+        self.earlier = earlier  # what other merges did with it
+        self.cursor = FileCursor(file.name, "skip")
+        self.cursor.policy = WarnOfDamage(file.name, warnings)
         self.reports: deque[Report] = deque()
-        self.is_merged = False  # the result of a merge, which must not be counted again
-        self.last_steps = 0, 0  # the two latest of events without notes
-        self.has_inserts = False  # then a step that goes back replaces nothing
+        self.count = 0  # of the reports read so far
+        self.is_merged_run = False  # then it must not be counted again
+        self.has_unmerged = False  # values that no merge takes
         self.purges_after = math.inf  # by a marker since the last report
+        self.last_report: Report | None = None
+        self.may_be_insert = False  # until the event after a bracketed report shows what it was
+
+    def has_news(self) -> bool:
+        is_done = self.earlier.size == self.file.size and not self.earlier.unsettled
+        return not (is_done or self.is_merged_run) and self.cursor.position < self.file.size
+
+    def progress(self, unsettled: list[int]) -> Progress:
+        if not self.cursor.position:
+            return self.earlier
+        is_all = not (self.reports or self.has_unmerged)
+        count = self.reports[0].number if self.reports else self.count
+        size = self.cursor.position if is_all else -1
+        return Progress(max(count, self.earlier.reports), unsettled, size)
 
 
 class Sources:
-    """Reads what the workers' files have gained. Owns a cursor for each."""
+    """Reads what the workers' files have gained.
 
-    def __init__(self, storage: Storage, warnings: PendingWarnings, inferred_length: int) -> None:
-        self.inferred_length = inferred_length
+    Args:
+        earlier: The progress of earlier merges. The reports that they settled are passed over.
+        only_clock_steps: Leave out the reports with steps from `step=`.
+    """
+
+    def __init__(
+        self,
+        storage: Storage,
+        warnings: PendingWarnings,
+        earlier: dict[str, Progress],
+        *,
+        only_clock_steps: bool,
+    ) -> None:
         self._storage = storage
         self._warnings = warnings
-        self._cursors: dict[str, _Cursor] = {}
+        self._only_clock_steps = only_clock_steps
+        self._sources: dict[str, _Source] = {}  # both by the path below the log directory
+        self._missing = dict(earlier)
 
-    def news(self, files: list[StoredFile]) -> Iterator[Report]:
-        """The reports that these files have gained since the last call."""
-        known = self._cursors
-        self._cursors = {file.path: known.get(file.path) or _Cursor(file) for file in files}
-        for file in files:
-            self._cursors[file.path].file = file
-        cursors = list(self._cursors.values())
-        # A report leaves its cursor only as it is handed on, so an outage in between loses none.
-        heap = [(c.reports[0].step, index) for index, c in enumerate(cursors) if self._fill(c)]
+    def news(self, files: list[StoredFile], future: float) -> Iterator[Report]:
+        """The reports that these files have gained since the last call.
+
+        Those with clock times after `future` come first, so that they hold up no others.
+        """
+
+        def turn(source: _Source) -> float:
+            report = source.reports[0]
+            is_early = report.interval.has_clock_step and report.wall_time > future
+            return -math.inf if is_early else report.step
+
+        self._update(files)
+        sources = list(self._sources.values())
+        # A report leaves its source only as it is handed on, so an outage in between loses none.
+        heap = [(turn(source), index) for index, source in enumerate(sources) if self._fill(source)]
         heapq.heapify(heap)
         while heap:
             index = heapq.heappop(heap)[1]
-            yield cursors[index].reports.popleft()
-            if self._fill(cursors[index]):
-                heapq.heappush(heap, (cursors[index].reports[0].step, index))
+            yield sources[index].reports.popleft()
+            if self._fill(sources[index]):
+                heapq.heappush(heap, (turn(sources[index]), index))
 
-    def _fill(self, cursor: _Cursor) -> bool:
-        """Read on until the cursor has a report. False if the file has no more for now."""
-        file = cursor.file
-        while not (cursor.reports or cursor.is_merged) and cursor.position < file.size:
+    def progress(self, unsettled: Iterable[Report]) -> dict[str, Progress]:
+        """For each file, how much is merged for good, if all but these reports are."""
+        numbers = defaultdict(list)
+        for report in unsettled:
+            numbers[report.source].append(report.number)
+        listed = {path: source.progress(numbers[source]) for path, source in self._sources.items()}
+        return self._missing | listed
+
+    def forget(self, file: StoredFile) -> None:
+        """The file has been deleted, and will not come back."""
+        del self._sources[file.relative]
+
+    def _update(self, files: list[StoredFile]) -> None:
+        known, self._sources = self._sources, {}
+        listed = {file.relative for file in files}
+        # A file that has gone from one place and appears in another has been moved.
+        gone = [path for path in (*self._missing, *known) if path not in listed]
+        old_paths = {posixpath.basename(path): path for path in gone}
+        for file in files:
+            path = file.relative
+            if path not in known and path not in self._missing:
+                path = old_paths.pop(file.basename, path)
+            source = known.pop(path, None)
+            if source is None:
+                source = _Source(file, self._missing.pop(path, Progress()), self._warnings)
+            source.file = file
+            self._sources[file.relative] = source
+        missing = self._missing | {path: source.progress([]) for path, source in known.items()}
+        latest = list(missing.items())[-_MAX_MISSING_FILES:]
+        self._missing = {path: progress._replace(unsettled=()) for path, progress in latest}
+
+    def _fill(self, source: _Source) -> bool:
+        """Read on until the source has a report. False if the file has no more for now."""
+        file, cursor = source.file, source.cursor
+        while source.has_news() and len(source.reports) <= source.may_be_insert:
             start = cursor.position
-            end = min(start + min(max(start, _FIRST_READ_BYTES), CHUNK_BYTES), file.size)
-            if not (chunk := read_if_there(self._storage, file, start, end)):
+            end = min(start + min(max(start, _FIRST_READ_BYTES), _MAX_READ_BYTES), file.size)
+            chunk = read_if_there(self._storage, file, start, end)
+            if not chunk:
                 break
             for frames in cursor.advance(chunk, file):
-                for event in events_in(frames, cursor.policy):
-                    self._add(cursor, event)
+                for event in paced(events_in(frames, cursor.policy)):
+                    self._take(source, event)
             if cursor.position >= file.size:
                 cursor.sum_up_damage(file)
-        return bool(cursor.reports)
+        return bool(source.reports)
 
-    def _add(self, cursor: _Cursor, event: Event) -> None:
+    def _take(self, source: _Source, event: Event) -> None:
         note = note_of(event)
-        if isinstance(note, Origin):
-            cursor.is_merged = True
+        last = source.last_report
+        if isinstance(note, Interval):
+            if event.summary.value:
+                self._add_report(source, event, note)
+        elif note is not None:
+            source.is_merged_run = True
         elif event.session_log.status == SessionLog.START:
-            cursor.purges_after = min(cursor.purges_after, event.step - 1)
-        elif not event.summary.value:
-            cursor.has_inserts |= event.source_metadata.writer == INSERTING_WRITER
-        elif not note and cursor.has_inserts and any(map(has_note, event.summary.value)):
-            pass  # the points of an earlier report, written again after a late step
-        elif note or (_has_clock_step(event) and not cursor.has_inserts):
-            interval = note or self._inferred_interval(cursor, event.step)
-            # A worker that stops between two multiples belongs to the interval that it cut short.
-            multiples = -(-round(event.wall_time * 1000) // interval.length)
-            step = multiples * interval.length if interval.has_clock_step else event.step
-            after = min(cursor.purges_after, math.inf if cursor.has_inserts else step)
-            cursor.purges_after = math.inf
-            cursor.reports.append(Report(step, cursor.file, event, interval, bool(note), after))
+            source.purges_after = min(source.purges_after, event.step - 1)
+        elif not any(value.WhichOneof("value") in _CHARTS for value in event.summary.value):
+            pass  # such as the table of `sample`, which stays in the worker's run
+        elif last and event.step > last.event.step and _is_copy(event):
+            # The writer put a late step in its place, and wrote the later points again.
+            if source.reports and source.reports[-1] is last:
+                source.reports[-1] = last._replace(replaces_after=math.inf)
+            source.may_be_insert = False
         else:
-            example = f"{event.summary.value[0].tag!r} in {cursor.file.name}"
-            problem = f"values that no Aggregator wrote are not merged, such as {example}"
-            self._warnings.add("other values", problem)
+            source.has_unmerged = True
+            self._warnings.add(
+                "other values",
+                "values that no Aggregator of asynclog 1.1 or later wrote are not merged, such as "
+                f"{event.summary.value[0].tag!r} in {source.file.name}",
+            )
 
-    def _inferred_interval(self, cursor: _Cursor, step: int) -> Interval:
-        self.inferred_length = length = self.inferred_length or self._infer_length()
-        if step != cursor.last_steps[1]:
-            cursor.last_steps = cursor.last_steps[1], step
-        return Interval(length, min(max(step - cursor.last_steps[0], 1), length), True)
+    def _add_report(self, source: _Source, event: Event, interval: Interval) -> None:
+        if self._only_clock_steps and not interval.has_clock_step:
+            source.has_unmerged = True
+            problem = f"{source.file.name} has steps from step=, and is left out of the total"
+            self._warnings.add("other steps", problem)
+            return
+        number = source.count
+        source.count += 1
+        if number < source.earlier.reports and number not in source.earlier.unsettled:
+            return
+        step = event.step
+        if interval.has_clock_step:
+            # A worker that stops between two multiples belongs to the interval that it cut short.
+            step = round_up(round(event.wall_time * 1000), interval.length)
+        last = source.last_report
+        is_same_step = last is not None and last.step == step
+        replaces_after = min(source.purges_after, math.inf if is_same_step else step)
+        source.purges_after = math.inf
+        source.may_be_insert = not interval.has_clock_step
+        report = Report(
+            step=step,
+            wall_time=event.wall_time,
+            file=source.file,
+            source=source,
+            number=number,
+            event=event,
+            interval=interval,
+            mark=_mark(source.file, event, step),
+            replaces_after=replaces_after,
+        )
+        source.last_report = None if interval.has_clock_step else report
+        source.reports.append(report)
 
-    def _infer_length(self) -> int:
-        """The usual gap between the steps at the files' starts, to two digits."""
-        gaps = []
-        for file in (cursor.file for cursor in self._cursors.values()):
-            policy = DamagePolicy(file.name, "ignore")  # the file's cursor reports it
-            start = islice(read_frames(self._storage, file, policy), 1)
-            events = (event for frames in start for event in events_in(frames, policy))
-            steps = sorted({e.step for e in events if _has_clock_step(e) and not note_of(e)})
-            gaps += [b - a for a, b in pairwise(steps[:-1])]  # the last may be cut short
-        return round(float(f"{statistics.median(gaps):.2g}")) if gaps else _DEFAULT_INTERVAL_MS
+
+def round_up(number: int, unit: int) -> int:
+    return -(-number // unit) * unit
 
 
-def _has_clock_step(event: Event) -> bool:
-    """This is how an `Aggregator` of release 1.0 is told from other writers."""
-    return event.step > 10**12 and abs(event.step - event.wall_time * 1000) < 1000
+def _is_copy(event: Event) -> bool:
+    return any(map(has_note, event.summary.value))
+
+
+def _mark(file: StoredFile, event: Event, step: int, state: str = "") -> bytes:
+    # Merged runs store these, so the text must stay as it is.
+    identity = file.basename, event.step, event.wall_time, event.summary.value[0].tag
+    return mark(crc32c(f"{identity!a}{state}".encode()), step)

@@ -6,8 +6,8 @@ import itertools
 import os
 import threading
 import typing
+from datetime import timedelta
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -19,6 +19,7 @@ from tests.support.storage import FaultyDisk
 from tests.support.waiting import eventually
 
 START = {"type": "http.response.start", "status": 200}
+TWO_BYTES = START | {"headers": [(b"content-length", b"2")]}
 PART = {"type": "http.response.body", "body": b"a", "more_body": True}
 END = {"type": "http.response.body", "body": b"z"}
 
@@ -78,6 +79,10 @@ def routes(logdir):
         (["receive", LookupError()], ["disconnected"]),
         ([START, PART, "receive", END], ["disconnected"]),
         ([START, END, "receive"], ["2xx"]),
+        ([TWO_BYTES, PART, "receive"], ["disconnected"]),
+        ([TWO_BYTES, PART, PART, "receive"], ["2xx"]),
+        ([TWO_BYTES, PART, PART, asyncio.CancelledError()], ["2xx"]),
+        ([START | {"status": 304}, "receive"], ["3xx"]),
         ([START, PART, asyncio.CancelledError()], ["disconnected"]),
     ],
 )
@@ -107,6 +112,21 @@ async def test_a_last_send_that_fails(error, expected, tmp_path):
         with pytest.raises(error):
             await request(app, send=send)
     assert totals(tmp_path) == {"seconds": 1, **expected}
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"), [(END | {"body": b""}, "2xx"), (PART, "disconnected")]
+)
+async def test_a_send_that_fails_once_the_length_is_reached(last, expected, tmp_path):
+    async def send(message):
+        if message is last:
+            raise ConnectionResetError
+
+    parts = [dict(PART)] * (1 if last is PART else 2)
+    async with serving(app := AsynclogMiddleware(scripted(TWO_BYTES, *parts, last), tmp_path)):
+        with pytest.raises(ConnectionResetError):
+            await request(app, send=send)
+    assert totals(tmp_path) == {"seconds": 1, expected: 1}
 
 
 async def test_the_time_covers_a_whole_stream_and_no_background_task(tmp_path, monkeypatch):
@@ -146,17 +166,34 @@ async def test_endless_routes_leave_room_for_the_handlers_tags(tmp_path):
     assert (found["routes/other/2xx"], found["routes/GET /0/2xx"], found["mine"]) == (400, 2, 1)
 
 
-async def test_a_mounted_app_is_tagged_with_its_prefix(tmp_path):
-    def mount(scope):  # as Starlette's router does
-        scope.update(app_root_path="", root_path="/shops/s1", path_params={"shop": "s1"})
-        if scope["path"].endswith("/items/7"):
-            scope["route"] = SimpleNamespace(path_format="/items/{id}", param_convertors=["id"])
-            scope["path_params"]["id"] = 7
+async def test_every_outcome_of_200_routes_is_charted(tmp_path):
+    async def inner(scope, receive, send):
+        await scripted(START | {"status": scope.get("status")}, END)(scope, receive, send)
 
-    async with serving(app := AsynclogMiddleware(scripted(mount, START, END), tmp_path)):
-        await request(app, "/shops/s1/items/7")
-        await request(app, "/shops/s1/made/up")
-    assert routes(tmp_path) == {"GET /shops/{shop}/items/{id}", "GET /shops/{shop}/{path}"}
+    app = AsynclogMiddleware(inner, tmp_path, route=lambda s: s["path"], histograms=False)
+    async with serving(app):
+        for status, number in itertools.product([200, 300, 400, 500], range(200)):
+            await request(app, f"/{number}", status=status)
+        app.app = scripted(lambda scope: scope["state"]["metrics"].count("mine"), START, END)
+        await request(app, "/0")
+    found = counts(tmp_path)
+    assert [found[f"routes/GET /{number}/5xx"] for number in range(200)] == [1] * 200
+    assert found["mine"] == 1
+
+
+async def test_excluded_routes_are_not_counted(tmp_path):
+    templates = {"/files/a": "/files/{rest}", "/items": "/items"}
+    inner = scripted(lambda scope: scope["state"]["metrics"].count("mine"), START, END)
+    exclude = iter(["/health", "/files/{rest:path}"])
+    app = AsynclogMiddleware(
+        inner, tmp_path, exclude=exclude, route=lambda scope: templates.get(scope["path"])
+    )
+    for _ in range(2):
+        async with serving(app):
+            for path in ("/health", "/files/a", "/items"):
+                assert await request(app, path) == [START, END]
+    assert routes(tmp_path) == {"GET /items"}
+    assert (totals(tmp_path), counts(tmp_path)["mine"]) == ({"seconds": 2, "2xx": 2}, 6)
 
 
 async def test_a_websocket_is_passed_through_and_not_counted(tmp_path):
@@ -232,7 +269,7 @@ async def test_the_apps_failure_to_start_reaches_the_server(answers, tmp_path):
     assert asyncio.all_tasks() == tasks
 
 
-def test_without_lifespan_events_a_run_lasts_as_long_as_its_loop(tmp_path):
+def test_without_lifespan_events_the_loops_of_a_process_share_a_run(tmp_path):
     app, left_running = AsynclogMiddleware(ok, tmp_path), []
 
     async def serve():
@@ -243,7 +280,7 @@ def test_without_lifespan_events_a_run_lasts_as_long_as_its_loop(tmp_path):
     asyncio.run(serve())
     asyncio.run(serve())
     assert totals(tmp_path) == {"seconds": 12, "2xx": 10, "disconnected": 2}
-    assert len(read_scalars(tmp_path)) == 2
+    assert len(read_scalars(tmp_path)) == 1
 
 
 async def test_a_restart_with_the_same_host_and_pid_gets_a_new_run(tmp_path):
@@ -286,6 +323,15 @@ async def test_options_reach_the_aggregator_and_the_writer(tmp_path):
         ({"interval": 0}, InvalidValueError, "interval is 0"),
         ({"route": "/items"}, InvalidValueError, "route is '/items'"),
         ({"logdir": None}, InvalidValueError, "logdir is None"),
+        ({"exclude": "/health"}, InvalidValueError, "exclude is '/health'; use a list"),
+        ({"exclude": ["health"]}, InvalidValueError, "templates start with /"),
+        ({"system": "yes"}, InvalidValueError, "system is 'yes'"),
+        ({"total": 7}, InvalidValueError, "total is 7"),
+        ({"total": "memory://total"}, InvalidValueError, "total needs a local"),
+        ({"total": "total", "step": int}, InvalidValueError, "leave out step="),
+        ({"keep": "7d"}, InvalidValueError, "keep is '7d'"),
+        ({"keep": timedelta(0)}, InvalidValueError, "keep is 0"),
+        ({"keep": 60, "logdir": "memory://runs"}, InvalidValueError, "keep needs a local"),
         ({"logdir": ""}, InvalidValueError, "logdir is ''"),
     ],
 )

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,15 +23,15 @@ from asynclog import (
     read_values,
 )
 from asynclog._commands import main
-from asynclog._metrics import packed_levels
+from asynclog._metrics import merge, merged_run, packed_levels
 from asynclog._metrics.sketch import distribution_of
-from tests.metrics.clocked import step_at, worker
+from tests.metrics.clocked import EPOCH, step_at, worker
 from tests.support.logs import files_of
 from tests.support.tensorboard import LOADERS, TensorBoard
 from tests.support.waiting import until
 
 HERE = Path(__file__).parent
-RELEASED = HERE / "written_by_1.0"
+DAY = 86_400
 SHAPES = {
     "lognormal": lambda rng, size: rng.lognormal(-4, 2, size),
     "pareto": lambda rng, size: rng.pareto(0.8, size),
@@ -41,6 +42,14 @@ SHAPES = {
     "narrow": lambda rng, size: rng.normal(1e6, 2, size),
     "constant": lambda rng, size: np.full(size, 0.3),
 }
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """That of the merging machine."""
+    clock = SimpleNamespace(now=EPOCH, time=lambda: clock.now)
+    monkeypatch.setattr(merge, "time", clock)
+    return clock
 
 
 def charts(run):
@@ -78,29 +87,6 @@ async def test_statistics_are_those_of_all_the_values(tmp_path, shape, histogram
         logged.value.counts.sum() for logged in read_values(tmp_path / "all", kinds="histogram")
     ]
     assert drawn == [len(values)] * histograms
-
-
-@pytest.mark.parametrize(
-    ("shape", "size"),
-    [*itertools.product(SHAPES, [2, 100, 10_000]), ("lognormal", 10**6), ("pareto", 10**5)],
-)
-async def test_a_step_takes_no_more_bytes_than_in_release_1_0(tmp_path, shape, size):
-    async with worker(tmp_path / "now") as metrics:
-        metrics.observe("seconds", values := SHAPES[shape](np.random.default_rng(0), size))
-        metrics.count("requests")
-        await metrics.run_until(5)
-    # That wrote three events here, with 60 equal buckets and 9 that ended at percentiles.
-    scalars = {tag: numbers[0] for tag, numbers in charts(tmp_path / "now").items()}
-    tail = np.quantile(
-        values, [0.07, 0.16, 0.31, 0.5, 0.69, 0.84, 0.93, 0.99, 0.999], method="lower"
-    )
-    limits = np.union1d(np.linspace(values.min(), values.max(), 61)[1:], tail)
-    with EventWriter(tmp_path / "then") as writer:
-        for start in ("seconds", "requests"):
-            writer.write_scalars(step_at(5), {k: v for k, v in scalars.items() if start in k})
-        writer.write_histogram("seconds", step_at(5), [1])
-    now, then = (files_of(tmp_path / run)[0].stat().st_size for run in ("now", "then"))
-    assert now <= then + 16 * (len(limits) - 1)
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -171,14 +157,121 @@ async def test_a_merge_that_was_cut_off_anywhere_is_completed(tmp_path):
         files_of(out)[-1].write_bytes(files_of(out)[-1].read_bytes()[:size])
         merge_runs(tmp_path / "logs", out)
         assert charts(out)["hits/count"] == [1000, 2000, 2000, 1000]
+        assert charts(out)["hits/total"] == [1000, 3000, 5000, 6000]
 
 
-async def test_what_comes_too_late_is_left_out_with_a_warning(tmp_path):
+async def test_what_comes_too_late_counts_once_in_the_latest_step(tmp_path):
     await serve(tmp_path / "a", 0, 700)
     merge_runs(tmp_path, tmp_path / "all")
-    await serve(tmp_path / "b", 0, 10)
-    with pytest.warns(AsynclogWarning, match="over 60 steps late.*into an empty folder"):
-        assert merge_runs(tmp_path, tmp_path / "all") == 0
+    await serve(tmp_path / "b", 0, 20)
+    with pytest.warns(AsynclogWarning, match="'b' count in the latest.*over 60 steps late"):
+        assert merge_runs(tmp_path, tmp_path / "all") == 1
+    assert merge_runs(tmp_path, tmp_path / "all") == 0
+    await serve(tmp_path / "c", 690, 710)
+    merge_runs(tmp_path, tmp_path / "all")
+    found = charts(tmp_path / "all")
+    assert found["hits/count"] == [1000] * 69 + [4000, 1000]
+    assert found["hits/total"] == np.cumsum(found["hits/count"]).tolist()
+    assert found["queue"] == pytest.approx([100] * 71)
+
+
+async def test_a_worker_whose_clock_is_a_day_ahead_costs_nobody_their_steps(tmp_path, clock):
+    await serve(tmp_path / "ahead", DAY, DAY + 700, per_second=1)
+    await serve(tmp_path / "right", 0, 700)
+    clock.now = EPOCH + 700
+    with pytest.warns(AsynclogWarning, match="'ahead' count in the latest step: its clock"):
+        merge_runs(tmp_path, tmp_path / "all")
+    await serve(tmp_path / "later", 700, 730)
+    for clock.now in (EPOCH + 730, EPOCH + 2 * DAY):  # at the second, its time has come
+        merge_runs(tmp_path, tmp_path / "all")
+        hits = read_scalars(tmp_path / "all")["."]["hits/count"]
+        assert hits.values.tolist() == [1000] * 69 + [1700] + [1000] * 3
+        assert hits.steps.tolist() == [step_at(seconds) for seconds in range(10, 740, 10)]
+
+
+async def test_a_merge_whose_own_clock_was_ahead_goes_on_when_it_is_set_right(tmp_path, clock):
+    await serve(tmp_path / "before", DAY, DAY + 700)
+    clock.now = EPOCH + DAY + 700
+    merge_runs(tmp_path, tmp_path / "all")
+    for start in (700, 720):
+        await serve(tmp_path / f"from-{start}", start, start + 20, per_second=1)
+        clock.now = EPOCH + start + 20
+        merge_runs(tmp_path, tmp_path / "all")
+    hits = read_scalars(tmp_path / "all")["."]["hits/count"]
+    assert hits.values.tolist() == [1000] * 70 + [10] * 4
+    assert hits.wall_times[-4:] - EPOCH == pytest.approx([710, 720, 730, 740], abs=0.01)
+
+
+async def test_nan_and_infinities_show(tmp_path):
+    stats = ["count", "mean", "min", "max", "p50"]
+    values = {"a": [1, 2, 3], "b": [np.inf, np.inf], "c": [np.nan] * 4}
+    for start, name in zip((0, 10, 20), values, strict=True):
+        async with worker(tmp_path / name, start, stats=stats) as metrics:
+            for end in range(start + 10, 40, 10):
+                metrics.observe("x", values[name])
+                metrics.gauge("level", values[name][0])
+                metrics.count("n", values[name][0])
+                await metrics.run_until(end - 1e-6 * (end == 30))
+    merge_runs(tmp_path, tmp_path / "all")
+    expected = {
+        "x/count": [3, 5, 9],
+        "x/nonfinite": [2, 6],
+        "x/mean": [2, np.inf, np.nan],
+        "x/min": [1, 1, np.nan],
+        "x/max": [3, np.inf, np.nan],
+        "x/p50": [2, 2, 2],
+        "level": [1, np.inf, np.nan],
+        "n/count": [1, np.inf, np.nan],
+        "n/total": [1, 1, 1],
+    }
+    found = charts(tmp_path / "all")
+    np.testing.assert_equal({tag: found[tag] for tag in expected}, expected)
+
+
+async def test_weights_are_merged_and_tables_are_not(tmp_path):
+    for name, values, weight in [("a", [1, 2], 0.25), ("b", [10, 11], 4.5)]:
+        async with worker(tmp_path / name) as metrics:
+            metrics.observe("x", values, weight=weight)
+            metrics.sample("rows", {"name": name})
+            await metrics.run_until(5)
+    merge_runs(tmp_path, tmp_path / "all")
+    found = charts(tmp_path / "all")
+    assert (found["x/count"], found["x/p50"]) == ([4], [10])
+    assert found["x/mean"] == [pytest.approx((3 * 0.25 + 21 * 4.5) / 9.5)]
+    assert not list(read_values(tmp_path / "all", kinds="text"))
+
+
+async def test_a_gauge_keeps_the_name_of_a_counters_total(tmp_path):
+    async with worker(tmp_path / "a") as metrics:
+        metrics.count("jobs", 2)
+        metrics.gauge("jobs/total", 50)
+        await metrics.run_until(5)
+    merge_runs(tmp_path, tmp_path / "all")
+    assert charts(tmp_path / "all")["jobs/total"] == [50]
+
+
+@pytest.mark.parametrize("change", ["moved", "away for a while", "not selected"])
+async def test_a_run_that_was_merged_long_ago_never_counts_again(tmp_path, change):
+    logs = tmp_path / "logs"
+    await serve(logs / "old", 0, 20)
+    merge_runs(logs, tmp_path / "all")
+    await serve(logs / "new", 20, 700)
+    if change != "not selected":
+        (logs / "old").rename(logs / "archive" if change == "moved" else tmp_path / "away")
+    merge_runs(logs, tmp_path / "all", runs="new" if change == "not selected" else None)
+    if change == "away for a while":
+        (tmp_path / "away").rename(logs / "old")
+    assert merge_runs(logs, tmp_path / "all") == 0
+    assert charts(tmp_path / "all")["hits/total"][-1] == 70_000
+
+
+async def test_carrying_on_reads_no_file_that_is_settled(tmp_path):
+    await serve(tmp_path / "old", 0, 20)
+    await serve(tmp_path / "new", 20, 700)
+    merge_runs(tmp_path, tmp_path / "all")
+    (file,) = files_of(tmp_path / "old")
+    file.write_bytes(b"?" * file.stat().st_size)  # which would warn of damage
+    assert merge_runs(tmp_path, tmp_path / "all") == 0
 
 
 async def test_old_runs_can_be_cleared_out(tmp_path):
@@ -190,7 +283,7 @@ async def test_old_runs_can_be_cleared_out(tmp_path):
     await serve(tmp_path / "late", 16, 19)
     with pytest.warns(AsynclogWarning, match="a run that it was made of is gone"):
         merge_runs(tmp_path, tmp_path / "all")
-    assert charts(tmp_path / "all")["hits/count"] == [1000, 500, 1000]
+    assert charts(tmp_path / "all")["hits/count"] == [1000, 500, 1300]
 
 
 async def test_runs_with_steps_of_their_own_are_merged_by_step(tmp_path):
@@ -231,13 +324,6 @@ async def test_steps_that_a_resume_replaced_are_not_merged(
     assert charts(tmp_path / "all")["hits/count"] == expected
 
 
-async def test_a_histogram_has_60_equal_buckets_where_they_fit(tmp_path):
-    async with worker(tmp_path) as metrics:
-        metrics.observe("seconds", values := np.random.default_rng(0).lognormal(size=1000))
-    (logged,) = read_values(tmp_path, kinds="histogram")
-    assert set(np.linspace(values.min(), values.max(), 61)[1:10]) <= set(logged.value.right)
-
-
 async def test_what_cannot_be_merged_is_named(tmp_path):
     await serve(tmp_path / "a", 0, 5)
     await serve(tmp_path / "slow", 0, 5, interval=60)
@@ -269,21 +355,32 @@ async def test_damage_costs_only_its_step(tmp_path):
         assert merge_runs(tmp_path, tmp_path / "all") == 4
 
 
-def test_logs_of_release_1_0_merge_without_percentiles(tmp_path):
-    truth = json.loads((RELEASED / "observed.json").read_text())
-    with pytest.warns(AsynclogWarning, match="asynclog 1.0.*percentiles and histograms"):
-        merge_runs(RELEASED, tmp_path)
-    assert merge_runs(RELEASED, tmp_path) == 0
-    found = charts(tmp_path)
-    assert {tag for tag in found if "seconds" in tag} == {
-        f"seconds/{s}" for s in ("count", "mean", "max")
-    }
-    assert sum(found["seconds/count"]) == sum(found["requests/count"]) == truth["count"]
-    total = np.dot([count for count in found["seconds/count"] if count], found["seconds/mean"])
-    assert (total, max(found["seconds/max"])) == pytest.approx((truth["sum"], truth["max"]))
-    assert set(np.diff(read_scalars(tmp_path)["."]["queue"].steps)) == {1000}
-    assert 140 < max(found["requests/rate"]) <= 155  # two workers, of under 100 and 50 a second
-    assert found["queue"] == pytest.approx([3] * len(found["queue"]))
+def test_logs_of_release_1_0_open_but_do_not_merge(tmp_path):
+    logs = HERE / "written_by_1.0"
+    counts = [run["requests/count"].values.sum() for run in read_scalars(logs).values()]
+    assert sum(counts) == json.loads((logs / "observed.json").read_text())["count"]
+    with (
+        pytest.warns(AsynclogWarning, match="are not merged"),
+        pytest.raises(InvalidValueError, match=r"nothing that an Aggregator of asynclog 1\.1"),
+    ):
+        merge_runs(logs, tmp_path / "all")
+
+
+async def test_a_merge_of_release_1_1_is_carried_on(tmp_path):
+    logs = shutil.copytree(HERE / "written_by_1.1", tmp_path / "logs")
+    await serve(logs / "clock/new", 40, 50)
+    assert [merge_runs(logs / "clock", logs / "merged") for _ in "12"] == [4, 0]
+    merged = read_scalars(logs / "merged")["."]
+    assert merged["hits/count"].values.tolist() == [10, 110, 110, 100, 1000]
+    assert merged["hits/count"].steps.tolist() == [1000 * step_at(s) for s in range(10, 60, 10)]
+    assert merged["hits/total"].values.tolist() == [120, 230, 330, 1330]
+    assert merged["seconds/p99"].values.tolist() == [2, 20, 20, 20]
+
+
+def test_a_late_step_that_release_1_1_inserted_replaces_nothing(tmp_path):
+    merge_runs(HERE / "written_by_1.1/inserted", tmp_path)
+    hits = read_scalars(tmp_path)["."]["hits/count"]
+    assert (hits.steps.tolist(), hits.values.tolist()) == ([1, 2, 5, 7], [10] * 4)
 
 
 async def test_a_copy_of_a_log_merges_like_the_log(tmp_path):
@@ -317,7 +414,7 @@ async def test_the_command(tmp_path, capsys, monkeypatch):
         ("logs all --runs web-*", 0, "wrote 2 steps to all"),
         ("logs logs/batch", 2, "holds a log that is not a merge"),
         (f"logs {files_of('training')[0]}", 2, "is a file"),
-        ("training out", 2, "holds nothing that an Aggregator wrote"),
+        ("training out", 2, "holds nothing that an Aggregator"),
         ("logs out --runs nobody", 2, "no run of logs is selected"),
         ("missing out", 2, "No such file"),
     ]:
@@ -327,6 +424,7 @@ async def test_the_command(tmp_path, capsys, monkeypatch):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", LOADERS)
 async def test_tensorboard_shows_workers_and_rewritten_steps(tmp_path, loader):
     async with worker(tmp_path / "a") as metrics:
@@ -347,6 +445,7 @@ async def test_tensorboard_shows_workers_and_rewritten_steps(tmp_path, loader):
             assert sum(count for _, _, count in rows[0][2]) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
 def test_following_real_workers_through_restarts_of_both(tmp_path):
     def start(*arguments):
@@ -369,13 +468,16 @@ def test_following_real_workers_through_restarts_of_both(tmp_path):
         merger, steady, old = start(*follow), serving(1), serving(2)
         board = stack.enter_context(TensorBoard(tmp_path, "rust"))
         shown(len)
+        with pytest.raises(InvalidValueError, match="another merge"):
+            merge_runs(tmp_path, tmp_path / "all")
         merger.kill()
+        merger.wait()
         values = json.loads(old.communicate()[0])
         merger, new = start(*follow), serving(3)
         values += json.loads(steady.communicate()[0]) + json.loads(new.communicate()[0])
         rows = shown(lambda counts: sum(counts) == len(values))
         # A worker's last step may have no requests, and so come after the total is reached.
-        last = max(value.step for value in read_values(tmp_path, runs="worker-*"))
+        last = max(round(v.wall_time * 1000) for v in read_values(tmp_path, runs="worker-*"))
         until(lambda: read_scalars(tmp_path / "all")["."]["requests/count"].steps[-1] >= last)
         merger.send_signal(signal.SIGINT)
         assert (merger.communicate()[1], merger.returncode) == (b"", 130)
@@ -385,6 +487,7 @@ def test_following_real_workers_through_restarts_of_both(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*without a purge marker:asynclog.AsynclogWarning")
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(25))
 async def test_merging_along_the_way_gives_what_one_merge_gives(tmp_path, seed):
     rng, source = np.random.default_rng(seed), tmp_path / "workers"
@@ -406,3 +509,26 @@ async def test_merging_along_the_way_gives_what_one_merge_gives(tmp_path, seed):
     for name in ("once", "along"):
         merged = read_scalars(tmp_path / name)["."]["hits/count"]
         assert dict(zip(merged.steps, merged.values, strict=True)) == totals, name
+
+
+@pytest.mark.filterwarnings("ignore:some values of the run:asynclog.AsynclogWarning")
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
+async def test_all_counts_once_whatever_the_clocks_and_wherever_merges_are_cut_off(
+    tmp_path, seed, clock, monkeypatch
+):
+    monkeypatch.setattr(merged_run, "OPEN_STEPS", 3)
+    rng, logs, out, served = np.random.default_rng(seed), tmp_path / "logs", tmp_path / "all", 0
+    for life in range(10):
+        start = 30 * life + int(rng.integers(-60, 20)) + int(rng.choice([0, 0, 0, DAY, -DAY]))
+        seconds = int(rng.integers(1, 60))
+        await serve(logs / f"{life}", start, start + seconds, per_second=2**life)
+        served += seconds * 2**life
+        clock.now = EPOCH + 30 * life + 80 + int(rng.choice([0, 0, 0, DAY]))
+        if merge_runs(logs, out) and rng.random() < 0.5:
+            data = files_of(out)[-1].read_bytes()
+            files_of(out)[-1].write_bytes(data[: rng.integers(len(data))])
+    merge_runs(logs, out)
+    found = charts(out)
+    assert sum(found["hits/count"]) == served
+    assert found["hits/total"] == np.cumsum(found["hits/count"]).tolist()

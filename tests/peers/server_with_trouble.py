@@ -1,6 +1,7 @@
-"""A FastAPI app whose requests stream, fail and get cut off."""
+"""A FastAPI app whose requests stream, fail and get cut off, and whose workers get killed."""
 
 import asyncio
+import os
 from pathlib import Path
 
 from fastapi import FastAPI, Request
@@ -9,7 +10,21 @@ from fastapi.responses import StreamingResponse
 from asynclog.integrations.asgi import AsynclogMiddleware
 
 app = FastAPI()
-app.add_middleware(AsynclogMiddleware, logdir="runs", interval=0.05)
+app.add_middleware(AsynclogMiddleware, logdir="runs", total="total", keep=3600, interval=0.2)
+
+
+@app.get("/pid")
+async def pid():
+    return os.getpid()
+
+
+@app.get("/sized")
+async def sized():
+    async def chunks():
+        yield "whole"
+        await asyncio.Event().wait()
+
+    return StreamingResponse(chunks(), headers={"Content-Length": "5"})
 
 
 @app.get("/stream")

@@ -8,6 +8,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 
 import httpx
 import pytest
@@ -15,6 +16,7 @@ import pytest
 from asynclog import read_scalars
 from tests.integrations.asgi_calls import counts
 from tests.support.environments import ROOT
+from tests.support.logs import files_of
 from tests.support.tensorboard import LOADERS, TensorBoard
 from tests.support.waiting import eventually, until
 
@@ -24,9 +26,14 @@ ITEMS = "routes/items/{item_id}/seconds"
 @contextlib.contextmanager
 def serving(folder, interval=3600, app="tests.peers.server_by_hand:app", workers=2):
     command = [sys.executable, "-m", "uvicorn", app, f"--workers={workers}", f"--app-dir={ROOT}"]
-    command += ["--host=127.0.0.1", "--port=0", "--no-access-log"]
+    command += [
+        "--host=127.0.0.1",
+        "--port=0",
+        "--no-access-log",
+        "--timeout-worker-healthcheck=120",
+    ]
     settings = {"LOGDIR": str(folder / "runs"), "LOG_INTERVAL": str(interval)}
-    log = folder / "output"
+    log = folder / f"output-{len(list(folder.glob('output-*')))}"
     with log.open("wb") as output:
         process = subprocess.Popen(
             command, cwd=folder, env=os.environ | settings, stderr=output, start_new_session=True
@@ -95,8 +102,12 @@ async def test_the_example_counts_every_request_across_workers_and_a_restart(tmp
     for _ in range(2):
         with serving(tmp_path, app="examples.server:app") as address:
             assert await send_load(address) == {200: 800, 404: 200}
+            assert httpx.get(f"{address}/health", trust_env=False).json() == "ok"
     logdir = tmp_path / "runs" / "server"
-    assert counts(logdir) == {
+    found = counts(tmp_path / "runs" / "total")
+    assert found == counts(logdir)
+    assert found.pop("system/loop_lag")
+    assert found == {
         "requests/seconds": 2000,
         "requests/2xx": 1600,
         "requests/4xx": 400,
@@ -125,6 +136,7 @@ async def test_streams_failures_and_clients_that_leave(tmp_path):
                 await client.get("/broken")
             async with client.stream("GET", "/endless") as response:
                 await anext(response.aiter_bytes())
+            assert (await client.get("/sized")).text == "whole"
             assert (await client.request("PROPFIND", "/stream")).status_code == 405
         _, upload = await asyncio.open_connection("127.0.0.1", httpx.URL(address).port)
         upload.write(b"POST /upload HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\n\r\npart")
@@ -134,6 +146,7 @@ async def test_streams_failures_and_clients_that_leave(tmp_path):
     found = counts(tmp_path / "runs")
     assert {tag for tag in found if "seconds" not in tag and tag.startswith("routes/")} == {
         "routes/GET /stream/2xx",
+        "routes/GET /sized/2xx",
         "routes/GET /fail/5xx",
         "routes/GET /fail/exceptions",
         "routes/GET /broken/5xx",
@@ -142,4 +155,76 @@ async def test_streams_failures_and_clients_that_leave(tmp_path):
         "routes/OTHER unmatched/4xx",
         "routes/POST /upload/disconnected",
     }
-    assert (found["requests/seconds"], found["letters"]) == (6, 3)
+    assert (found["requests/seconds"], found["letters"]) == (7, 3)
+
+
+class Load(threading.Thread):
+    """Asks the server at `address` without a pause, and counts the answers of each worker."""
+
+    def __init__(self, address):
+        super().__init__(daemon=True)
+        self.address, self.answers = address, collections.Counter()
+
+    def run(self):
+        headers = {"Connection": "close"}  # so that every worker gets some
+        with httpx.Client(headers=headers, timeout=60, trust_env=False, verify=False) as client:
+            while address := self.address:
+                with contextlib.suppress(httpx.TransportError):  # a server that is going down
+                    self.answers[client.get(f"{address}/pid").json()] += 1
+
+
+def test_three_deploys_and_a_kill_under_load(tmp_path):
+    def deploy():
+        with contextlib.ExitStack() as server:
+            app = "tests.peers.server_with_trouble:app"
+            address = server.enter_context(serving(tmp_path, app=app))
+            return address, everything.enter_context(server.pop_all())
+
+    def merged():
+        return counts(total).get("requests/2xx", 0) if total.exists() else 0
+
+    def logged(pid):
+        (run,) = (tmp_path / "runs").glob(f"*-{pid}-*")
+        return counts(run).get("requests/2xx", 0)
+
+    def wait_for_more_in_the_total():
+        before = merged()
+        until(lambda: merged() > before + 50, "the total to grow")
+
+    total = tmp_path / "total"
+    with contextlib.ExitStack() as everything:
+        address, server = deploy()
+        load = Load(address)
+        load.start()
+        everything.callback(setattr, load, "address", None)
+        wait_for_more_in_the_total()
+
+        victim = int(files_of(total)[-1].suffix[1:])  # the worker that keeps the total
+        answered_earlier = until(lambda: load.answers[victim], "an answer of the victim")
+        until(lambda: logged(victim) >= answered_earlier, "the victim to end an interval")
+        os.kill(victim, signal.SIGKILL)
+        until(lambda: files_of(total)[-1].suffix != f".{victim}", "another to carry on")
+        until(lambda: (tmp_path / "output-0").read_text().count("startup complete") == 3)
+
+        for _ in range(3):
+            old_server = server
+            load.address, server = deploy()
+            old_server.close()
+            wait_for_more_in_the_total()
+        load.address = None
+        load.join()
+
+    # The victim may have counted an answer that did not reach the client.
+    assert answered_earlier <= logged(victim) <= load.answers.pop(victim) + 1
+    expected = load.answers.total() + logged(victim)
+    assert list(read_scalars(total)) == ["."]
+    assert merged() == expected
+    for loader in LOADERS:
+        with TensorBoard(total, loader) as board:
+            for tag, ready in [("count", sum), ("total", max)]:
+                board.json(
+                    "scalars/scalars",
+                    lambda rows, ready=ready: rows and ready(row[2] for row in rows) == expected,
+                    run=".",
+                    tag=f"requests/2xx/{tag}",
+                )

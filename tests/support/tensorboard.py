@@ -23,18 +23,20 @@ _NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class TensorBoard:
-    """Use as `with TensorBoard(logdir, "rust") as board`. Sampling is off and checksums are on."""
+    """Use as `with TensorBoard(logdir, "rust") as board`. Checksums are on, and sampling off."""
 
-    def __init__(self, logdir, loader, *, env=None):
+    def __init__(self, logdir, loader, *, env=None, sampling=False):
         python = sys.executable if importlib.util.find_spec("tensorboard") else python_of("dev")
         self.loader = loader
         self._command = [
             *(python, "-m", "tensorboard.main", f"--logdir={logdir}"),
             *("--host=127.0.0.1", "--port=0", "--reload_interval=1"),
             f"--load_fast={str(loader == 'rust').lower()}",
-            "--samples_per_plugin=" + ",".join(f"{name}=99999" for name in _PLUGINS),
             "--extra_data_server_flags=--checksum",
         ]
+        if not sampling:
+            samples = ",".join(f"{name}=99999" for name in _PLUGINS)
+            self._command.append(f"--samples_per_plugin={samples}")
         self._env = env
 
     def __enter__(self):
