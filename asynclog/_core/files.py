@@ -55,8 +55,7 @@ class AppendFile:
         self.was_synced = False  # since the last write
 
     @property
-    def suits_appender(self) -> bool:
-        """A write to a pipe may never end, and the appender could not be told to give up."""
+    def is_open_and_regular(self) -> bool:
         return self.is_regular and self._stream is not None
 
     def fileno(self) -> int:
@@ -114,9 +113,7 @@ class AppendFile:
 
     def was_only_moved(self) -> bool:
         """Whether the open file is whole, and still has a name somewhere."""
-        if self._stream is None:
-            return False
-        found = os.fstat(self._stream.fileno())
+        found = os.fstat(self.fileno())
         return found.st_nlink > 0 and found.st_size == self.size
 
     def sync(self) -> None:
@@ -166,7 +163,8 @@ class FileSink(Sink):
             self._opened().write(chunk)
 
     def open_file(self) -> AppendFile | None:
-        return self._file if self._file is not None and self._file.suits_appender else None
+        file = self._file
+        return file if file is not None and file.is_open_and_regular else None
 
     def sync(self) -> None:
         if self._file is not None:
@@ -199,8 +197,10 @@ class FileSink(Sink):
 
     def _check_whole(self) -> None:
         file = self._file
-        damage = file.damage() if file is not None and file.is_regular else None
-        if file is not None and damage is not None and not file.was_only_moved():
+        if file is None or not file.is_open_and_regular:
+            return
+        damage = file.damage()
+        if damage is not None and not file.was_only_moved():
             self.status.has_failed_for_good = True
             number = errno.ENOENT if damage is _GONE else errno.EIO
             raise OSError(number, f"the file {damage} while in use, and its records with it")
@@ -326,7 +326,7 @@ class FolderSink(Sink):
     def open_file(self) -> AppendFile | None:
         file = self._file
         has_preamble = self._preamble.position == self._preamble.size
-        return file if file is not None and has_preamble and file.suits_appender else None
+        return file if file is not None and has_preamble and file.is_open_and_regular else None
 
     def finish_file(self) -> None:
         file = self._file

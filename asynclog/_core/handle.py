@@ -49,7 +49,7 @@ def _abandon(store: Store) -> None:
         loss = store.queue.take_loss()
         if loss is not None:
             _last_words.add(str(loss), str(loss), is_loss=True)
-        for message in list(store.sink.status.warnings.pending):
+        for message in store.sink.status.warnings.take():
             _last_words.add(message, message)
         _stores.discard(store)
 
@@ -81,10 +81,7 @@ def _drain_for_exit(stores: Iterable[Store] | None = None) -> None:
         loss = store.queue.take_loss()
         if loss is not None:
             warnings.add("exit", f"at exit: {loss}", is_loss=True)
-        if store in _stores:
-            warnings.emit_without_raising()  # or one would stop the others
-        elif loss is not None:
-            _last_words.add(str(loss), str(loss), is_loss=True)
+        warnings.emit_without_raising()  # or one would stop the others
     _last_words.emit_without_raising()
 
 
@@ -205,12 +202,15 @@ class Handle:
 
     async def finish(self, outcome: int | Ticket) -> None:
         """The rest of a write, given what the appender or `_offer` has said."""
+        has_suspended = False
         if isinstance(outcome, Ticket):
-            await self._wait(outcome)
+            has_suspended = await self._wait(outcome)
         elif outcome in (QUEUED, MISSED):
-            await self._wait(Ticket(Operation.FLUSH), may_block=outcome == QUEUED)
+            has_suspended = await self._wait(Ticket(Operation.FLUSH), may_block=outcome == QUEUED)
         if self.warnings.pending:
             self.warnings.emit()
+        if has_suspended:
+            return
         # `DUE` comes once a turn, so a burst that is half a turn old cannot wait for the next.
         if burst.is_longer_than(TURN_SECONDS / 2 if outcome == DUE else TURN_SECONDS):
             self._store.worker.yield_gil()
@@ -244,18 +244,21 @@ class Handle:
             self._raise_if_failed(opening)
             self.warnings.emit()
 
-    async def _wait(self, ticket: Ticket, *, may_block: bool = False) -> None:
+    async def _wait(self, ticket: Ticket, *, may_block: bool = False) -> bool:
+        """Submit the ticket, and wait until it is done. Returns whether the task suspended."""
         queue = self._queue
         try:
             queue.submit(ticket)
             if may_block and not self._sink.needs_loop and queue.pending_bytes() < LARGE_BYTES:
                 self._wait_briefly(ticket, WAIT_BOUND)
-            if not ticket.done:
+            must_suspend = not ticket.done
+            if must_suspend:
                 await suspend(ticket)
         except BaseException:
             self._withdraw(ticket)
             raise
         self._raise_if_failed(ticket)
+        return must_suspend
 
     # As a thread.
 

@@ -7,11 +7,12 @@ A pending record is in one of three places, which are always in this order:
 The appender refuses records while the inbox has any, and the worker empties the buffer before it
 moves the inbox to the backlog. So no record overtakes another.
 
-    State    Writes    Ends when
-    OPEN     accepted  `close` is called, or the last reference to the writer is gone
-    CLOSING  refused   every accepted record is stored
-    SEALED   refused   all is delivered, and the sink is closed
-    CLOSED   refused   never. `give_up` leads here from any state, with a `loss`.
+`close` sets `closed_because`, which refuses new writes. The state then follows:
+
+    State   Ends when
+    OPEN    closing has begun, and every accepted record is stored
+    SEALED  all is delivered, and the sink is closed
+    CLOSED  never. `give_up` leads here from any state, with a `loss`.
 
 Writes take no lock, so Ctrl-C cannot leave one held, and a signal handler or a finaliser can enter
 a call that it has interrupted.
@@ -58,7 +59,7 @@ class WriterStats(NamedTuple):
 
 
 class State(enum.IntEnum):
-    OPEN, CLOSING, SEALED, CLOSED = range(4)
+    OPEN, SEALED, CLOSED = range(3)
 
 
 class Operation(enum.Enum):
@@ -225,10 +226,8 @@ class Queue:
         self.closed_because = self.closed_because or reason
         self.appender.close()
         ticket = Ticket(Operation.CLOSE)
-        if self.state is State.OPEN:
-            self.state = State.CLOSING
         if is_unused and self.seal():
-            self.state = State.CLOSED
+            self.finish_closing()
         if self.state is State.CLOSED:
             ticket.complete()
         else:
@@ -257,9 +256,8 @@ class Queue:
     def is_idle(self) -> bool:
         return not self._tickets and self.is_empty()
 
-    def has_calls(self) -> bool:
-        """Whether the worker is needed for more than the appender's buffer."""
-        return bool(self._tickets or self._inbox)
+    def has_tickets(self) -> bool:
+        return bool(self._tickets)
 
     def stats(self) -> WriterStats:
         queued = len(self._inbox)
@@ -358,12 +356,17 @@ class Queue:
 
     # The worker's side.
 
+    def look(self) -> bool:
+        """Whether there is anything to `take`. The next write calls the worker again."""
+        self._called_within = math.inf
+        has_appended = self.appender.look() or self.appender.has_failed
+        return has_appended or bool(self._inbox or self._tickets)
+
     def take(self) -> tuple[list[Chunk], list[Record]]:
         """Begin an attempt. Gives the appender's records, and then those of the inbox.
 
         The tickets are read first, so that each covers every call before it.
         """
-        self._called_within = math.inf
         self._attempt = list(self._tickets.copy())
         entries = self._inbox.copy()
         chunks = self._take_appended()
@@ -429,10 +432,10 @@ class Queue:
     def seal(self) -> bool:
         """Take no more records, unless one is still pending. Returns whether it did."""
         with self._lock:
-            if self.state is State.CLOSING:
+            if self.state is State.OPEN:
                 self.state = State.SEALED  # before the look, so that a racing write sees it
                 if not self.is_empty():
-                    self.state = State.CLOSING
+                    self.state = State.OPEN
             return self.state is State.SEALED
 
     def finish_closing(self) -> None:

@@ -151,9 +151,8 @@ class Store:
 
     def _needs_file(self) -> bool:
         """False for a mere look: while the worker has the file, scalars wait for the GIL."""
-        appender = self.queue.appender
-        has_records = appender.look() or appender.has_failed or self.queue.has_calls()
-        return has_records or self._appenders_file is None or self._sink_due_at <= monotonic()
+        has_work = self.queue.look()
+        return has_work or self._appenders_file is None or self._sink_due_at <= monotonic()
 
     def _take(self) -> None:
         chunks, records = self.queue.take()
@@ -319,7 +318,7 @@ class Store:
     def _next_poll(self, unready_since: float) -> float:
         """Asking is safer than waiting in the library, which exit could not interrupt."""
         now = monotonic()
-        shortest = _QUICK_POLL_SECONDS if self.queue.has_calls() else _SLOW_POLL_SECONDS
+        shortest = _QUICK_POLL_SECONDS if self.queue.has_tickets() else _SLOW_POLL_SECONDS
         return now + min(max((now - unready_since) / 32, shortest), _SLOW_POLL_SECONDS)
 
     # Timers.

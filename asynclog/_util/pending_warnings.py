@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from asynclog._util.warn import warn
@@ -46,12 +46,16 @@ class PendingWarnings:
             limit = f"this writer has warned {_MAX_CAUSES:,} times and now stops, except for losses"
             self.pending.append(limit)
 
-    def emit(self) -> None:
+    def take(self) -> Iterator[str]:
         while self.pending:
             try:
                 message = self.pending.popleft()
             except IndexError:  # another thread was quicker
                 return
+            yield message
+
+    def emit(self) -> None:
+        for message in self.take():
             warn(message)
 
     def emit_without_raising(self) -> None:

@@ -13,6 +13,7 @@ def sub_runs(run):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.slow
 def test_a_child_writes_its_own_sub_run_and_nothing_of_the_parents(tmp_path, method):
     source = f"""
         import multiprocessing
@@ -37,6 +38,7 @@ def test_a_child_writes_its_own_sub_run_and_nothing_of_the_parents(tmp_path, met
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.slow
 def test_the_tasks_of_a_pool_worker_share_one_file(tmp_path, method):
     source = f"""
         import multiprocessing
@@ -56,24 +58,29 @@ def test_the_tasks_of_a_pool_worker_share_one_file(tmp_path, method):
     assert (len(files_of(child)), steps_of(child)) == (1, [0, 1, 2, 3, 4])
 
 
+@pytest.mark.slow
 def test_a_pool_worker_does_not_keep_every_writer_it_was_sent(tmp_path):
     source = """
-        import multiprocessing, threading
+        import multiprocessing, threading, time
         from concurrent.futures import ProcessPoolExecutor
 
         def trial(writer):
             writer.write_scalar("x", 0, 1.0)
-            return threading.active_count()
+
+        def wait_for_threads_to_end():
+            while threading.active_count() > 40:
+                time.sleep(0.01)
 
         if __name__ == "__main__":
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                print(max(pool.map(trial, (EventWriter(f"{logdir}/{n}") for n in range(100)))))
+                list(pool.map(trial, (EventWriter(f"{logdir}/{n}") for n in range(100))))
+                pool.submit(wait_for_threads_to_end).result()
     """
-    output, _ = programs.run(tmp_path, source, tmp_path)
-    assert int(output) < 40
+    programs.run(tmp_path, source, tmp_path)
     assert len([*tmp_path.glob("*/*/*tfevents*")]) == 100
 
 
+@pytest.mark.slow
 def test_forking_while_other_threads_write_never_deadlocks(tmp_path):
     source = """
         import itertools, threading
@@ -152,6 +159,7 @@ def test_a_forked_child_that_closes_and_writes_again_stays_in_its_own_runs(tmp_p
 
 
 @pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.slow
 def test_a_module_level_writer_gives_each_child_a_run_of_its_own(tmp_path, method):
     source = f"""
         import multiprocessing

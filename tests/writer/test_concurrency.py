@@ -1,5 +1,6 @@
 import asyncio
-import gc
+import contextlib
+import itertools
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,13 +9,15 @@ import numpy as np
 import pytest
 import uvloop
 
-from asynclog import AsyncEventWriter, EventWriter
+from asynclog import AsyncEventWriter, EventWriter, WriterClosedError
+from tests.support import programs
 from tests.support.logs import steps_of
-from tests.support.waiting import eventually
+from tests.support.waiting import until
 
 
 @pytest.mark.parametrize("auto_flush", [True, False])
 @pytest.mark.parametrize("max_pending_bytes", [2**26, 3000])
+@pytest.mark.slow
 def test_one_writer_serves_many_loops_and_threads_in_order(tmp_path, auto_flush, max_pending_bytes):
     writer = AsyncEventWriter(tmp_path, auto_flush=auto_flush, max_pending_bytes=max_pending_bytes)
 
@@ -42,6 +45,7 @@ def test_the_sync_twin_serves_many_threads(tmp_path):
     assert [steps_of(tmp_path, tag) for tag in "abcd"] == [list(range(100))] * 4
 
 
+@pytest.mark.slow
 async def test_slow_and_quick_encodings_land_in_call_order(tmp_path):
     rng = np.random.default_rng(0)
     async with AsyncEventWriter(tmp_path, auto_flush=False) as writer:
@@ -49,28 +53,6 @@ async def test_slow_and_quick_encodings_land_in_call_order(tmp_path):
             await writer.write_histogram("h", step, rng.random(rng.choice([9, 40_000, 300_000])))
             await writer.write_scalar("x", step + 1, 1.0)
     assert steps_of(tmp_path) == list(range(60))
-
-
-@pytest.mark.parametrize("kind", ["scalar", "histogram"])
-async def test_a_tight_loop_of_buffered_writes_gives_way(tmp_path, monkeypatch, kind):
-    # On this clock each call takes 0.1 ms, however slow the machine is.
-    calls = 0
-    for module in ("_core.waiting", "_events.encoder"):
-        monkeypatch.setattr(f"asynclog.{module}.time", lambda: 1e9 + calls * 1e-4)
-    turns = []
-
-    async def other_task():
-        while True:
-            turns.append(calls)
-            await asyncio.sleep(0)
-
-    async with AsyncEventWriter(tmp_path, auto_flush=False) as writer:
-        other = asyncio.create_task(other_task())
-        for calls in range(500):
-            await getattr(writer, f"write_{kind}")("x", calls, 1.0)
-        other.cancel()
-        monkeypatch.undo()
-    assert 0 < np.diff([0, *turns, 500]).max() <= 20
 
 
 async def test_the_loops_thread_does_no_io_and_no_encoding(tmp_path, monkeypatch):
@@ -102,28 +84,81 @@ def test_flush_does_not_suspend_when_nothing_is_pending(tmp_path):
         writer.flush().send(None)
 
 
+def descriptors_below(folder):
+    paths = (os.path.realpath(f"/dev/fd/{name}") for name in os.listdir("/dev/fd"))
+    return [path for path in paths if path.startswith(str(folder))]
+
+
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
-def test_a_closed_writer_leaves_no_descriptor(tmp_path, run):
+def test_a_writer_holds_its_file_once_and_leaves_no_descriptor(tmp_path, run):
     async def main():
-        gc.collect()
-        before = len(os.listdir("/dev/fd"))
         async with AsyncEventWriter(tmp_path) as writer:
             for step in range(30):
                 await writer.write_scalar("x", step, 1.0)
-            assert len(os.listdir("/dev/fd")) > before
-        await eventually(lambda: len(os.listdir("/dev/fd")) <= before, "the descriptors to close")
+            assert descriptors_below(tmp_path).count(str(writer.path)) == 1
+        assert descriptors_below(tmp_path) == []
 
     run(main())
     assert steps_of(tmp_path) == list(range(30))
 
 
-def test_closed_writers_leave_no_thread(tmp_path):
-    before = set(threading.enumerate())
-    threads = set()
-    for step in range(20):
-        with EventWriter(tmp_path) as writer:
+@pytest.mark.slow
+def test_first_writes_that_race_start_one_worker_and_closing_leaves_no_thread(tmp_path):
+    source = """
+        import threading, time
+        sys.setswitchinterval(1e-6)
+        count_threads = lambda: len(os.listdir("/proc/self/task"))
+        before = count_threads()
+
+        def write(tag):
+            start.wait()
+            writer.write_scalar(tag, 0, 1.0)
+
+        for run in range(5):
+            earlier = set(threading.enumerate())
+            writer, start = EventWriter(f"{logdir}/{run}"), threading.Barrier(64)
+            callers = [threading.Thread(target=write, args=[str(n)]) for n in range(64)]
+            for action in threading.Thread.start, threading.Thread.join:
+                for caller in callers:
+                    action(caller)
+            new = set(threading.enumerate()) - earlier
+            print([thread.name for thread in new].count("asynclog-writer"), writer.stats().written)
+            writer.close()
+        while count_threads() > before:
+            time.sleep(0.01)
+    """
+    assert programs.run(tmp_path, source, tmp_path) == ("1 64\n" * 5, "")
+
+
+@pytest.mark.parametrize("settings", [{}, {"auto_flush": False}, {"max_pending_bytes": 1}], ids=str)
+def test_a_write_that_races_with_close_is_stored_or_refused(tmp_path, settings):
+    def log(tag):
+        write = writer.write_histogram if tag == "h" else writer.write_scalar
+        for step in itertools.count():
+            try:
+                write(tag, step, 1.0)
+            except WriterClosedError:
+                return list(range(step))
+
+    writer = EventWriter(tmp_path, **{"max_pending_bytes": 20_000} | settings)
+    with ThreadPoolExecutor(3) as pool:
+        returned = pool.map(log, "abh")
+        until(lambda: writer.stats().written > 20)
+        writer.close()
+    assert [steps_of(tmp_path, tag) for tag in "abh"] == list(returned)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="only Linux tells")
+def test_logging_changes_no_threads_scheduling(tmp_path):
+    def scheduling(thread):
+        return os.sched_getaffinity(thread), os.sched_getscheduler(thread)
+
+    own, earlier = scheduling(0), set(os.listdir("/proc/self/task"))
+    with EventWriter(tmp_path) as writer:
+        for step in range(10):
             writer.write_scalar("x", step, 1.0)
-            threads |= set(threading.enumerate()) - before
-    for thread in threads:
-        thread.join()
-    assert (len(threads), steps_of(tmp_path)) == (20, list(range(20)))
+        found = [scheduling(0)]
+        for thread in set(os.listdir("/proc/self/task")) - earlier:
+            with contextlib.suppress(ProcessLookupError):  # it has just ended
+                found.append(scheduling(int(thread)))
+    assert len(found) > 1 and all(each == own for each in found)

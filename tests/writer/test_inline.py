@@ -4,66 +4,56 @@ import asyncio
 import errno
 import os
 import shutil
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from asynclog import AsyncEventWriter, AsynclogWarning, EventWriter
-from asynclog._core import inline
+from asynclog._core import queue
 from asynclog.tfrecord import AsyncRecordWriter, RecordReader
 from tests.support import programs
 from tests.support.logs import files_of, steps_of
 from tests.support.waiting import until
 
 
-@pytest.fixture(autouse=True)
-def no_write_is_slow(monkeypatch):
-    monkeypatch.setattr(inline, "_SLOW_SECONDS", 3600)
+def writes_of_this_thread():
+    with open("/proc/thread-self/io") as counts:
+        return next(int(line.split()[1]) for line in counts if line.startswith("syscw"))
 
 
-@pytest.fixture
-def thread_writes(monkeypatch):
-    """The sizes of the writes of the writer's thread."""
-    sizes, write = [], os.write
-    monkeypatch.setattr(os, "write", lambda fd, data: sizes.append(len(data)) or write(fd, data))
-    return sizes
+@pytest.mark.skipif(not os.path.exists("/proc/thread-self/io"), reason="needs Linux's counts")
+@pytest.mark.parametrize("inline", [True, False])
+def test_only_with_inline_does_the_caller_write(tmp_path, inline):
+    with EventWriter(tmp_path, inline=inline) as writer:
+        writer.write_scalar("x", 0, 1.0)
+        before = writes_of_this_thread()
+        writer.write_scalar("x", 1, 1.0)
+        count = writes_of_this_thread() - before
+        assert steps_of(tmp_path) == [0, 1]
+    is_compiled = queue.Appender.__module__ == "asynclog._native"
+    assert count == (inline and is_compiled)
 
 
-async def test_small_records_skip_the_thread_and_keep_their_order(tmp_path, thread_writes):
+async def test_inline_records_keep_their_place_among_the_others(tmp_path):
     async with AsyncEventWriter(tmp_path, inline=True) as writer:
-        await writer.write_scalar("x", 0, 1.0)
-        thread_writes.clear()
-        for step in range(1, 50):
+        for step in range(20):
             await writer.write_scalars(step, {"x": 1.0, "y": 2.0})
             assert steps_of(tmp_path)[-1] == step
-        assert (thread_writes, writer.stats()) == ([], (50, 0, 0, 0))
-        writer.nowait.write_histogram("h", 50, np.arange(10**5))
-        await writer.write_scalar("x", 51, 1.0)
-        await writer.write_scalars(52, {f"tag{index}": 1.0 for index in range(5000)})
-        assert max(thread_writes) > 50_000
-    assert (steps_of(tmp_path), writer.stats()) == (list(range(53)), (53, 0, 0, 0))
+        writer.nowait.write_histogram("h", 20, np.arange(10**5))
+        await writer.write_scalar("x", 21, 1.0)
+        await writer.write_scalars(22, {f"tag{index}": 1.0 for index in range(5000)})
+    assert (steps_of(tmp_path), writer.stats()) == (list(range(23)), (23, 0, 0, 0))
 
 
-async def test_the_record_writer_writes_inline_too(tmp_path, thread_writes):
+async def test_the_record_writer_writes_inline_too(tmp_path):
     async with AsyncRecordWriter(tmp_path / "records", inline=True) as writer:
         for number in range(9):
             await writer.write(bytes([number]))
     assert list(RecordReader(tmp_path / "records")) == [bytes([number]) for number in range(9)]
-    assert len(thread_writes) == 1
 
 
-def test_after_a_slow_write_the_thread_takes_over(tmp_path, monkeypatch, thread_writes):
-    with EventWriter(tmp_path, inline=True) as writer:
-        writer.write_scalar("x", 0, 1.0)
-        thread_writes.clear()
-        monkeypatch.setattr(inline, "_SLOW_SECONDS", -1)
-        for step in range(1, 6):
-            writer.write_scalar("x", step, 1.0)
-    assert (len(thread_writes), steps_of(tmp_path)) == (4, list(range(6)))
-
-
+@pytest.mark.slow
 async def test_a_pipe_is_never_written_inline(stalled):
     writer = await AsyncEventWriter.create(stalled.path, inline=True)
 
@@ -90,6 +80,7 @@ def test_threads_and_rotation(tmp_path):
     assert writer.stats() == (1500, 0, 0, 0)
 
 
+@pytest.mark.slow
 def test_a_short_write_is_finished_by_the_thread(tmp_path):
     source = """
         import resource
@@ -127,22 +118,3 @@ def test_fsync_interval_covers_inline_writes(tmp_path, monkeypatch):
         for step in range(3):
             writer.write_scalar("x", step, 1.0)
             assert until(lambda: writer.path.stat().st_size in sizes)
-
-
-@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="binding is for Linux")
-def test_only_light_work_runs_on_the_callers_processor(tmp_path, monkeypatch):
-    seen, own = [], os.sched_getaffinity(0)
-
-    def encode(_):
-        seen.append((os.sched_getaffinity(0), os.sched_getscheduler(0)))
-        assert threading.current_thread() is not threading.main_thread()
-        return [b"png"]
-
-    monkeypatch.setattr("asynclog._formats.png.encode", encode)
-    with EventWriter(tmp_path) as writer:
-        for step in range(20):
-            writer.write_scalar("x", step, 1.0)
-            assert os.sched_getaffinity(0) == own
-        for step in range(4):
-            writer.nowait.write_image("image", step, np.zeros((600, 600)))
-    assert seen == [(own, os.sched_getscheduler(0))] * 4

@@ -7,6 +7,8 @@ import pytest
 from tests.support import programs
 from tests.support.logs import steps_of
 
+pytestmark = pytest.mark.slow
+
 MODES = ["", "auto_flush=False", "inline=True", "max_pending_bytes=1"]
 
 

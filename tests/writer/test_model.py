@@ -10,9 +10,16 @@ import tempfile
 
 import numpy as np
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from asynclog import AsyncEventWriter, QueueFullError, WriteError
 from tests.support.logs import files_of, steps_of
@@ -34,6 +41,7 @@ class WriterMachine(RuleBasedStateMachine):
 
     @initialize(
         auto_flush=st.sampled_from([True, False]),
+        inline=st.sampled_from([False, True]),
         max_pending_bytes=st.sampled_from([2**20, 3000, 1]),
         max_file_bytes=st.sampled_from([None, 200]),
     )
@@ -121,7 +129,10 @@ class WriterMachine(RuleBasedStateMachine):
             shutil.rmtree(self.folder)
 
 
-TestWriterModel = WriterMachine.TestCase
-TestWriterModel.settings = settings(
-    derandomize=True, max_examples=25, stateful_step_count=25, deadline=None, database=None
-)
+@pytest.mark.slow
+def test_the_writer_follows_the_model():
+    options = {"database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
+    run_state_machine_as_test(
+        WriterMachine,
+        settings=settings(derandomize=True, max_examples=60, stateful_step_count=25, **options),
+    )

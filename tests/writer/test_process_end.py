@@ -5,10 +5,12 @@ import os
 import random
 import signal
 import threading
+import weakref
 
 import pytest
 
-from asynclog import AsyncEventWriter, EventWriter
+from asynclog import AsyncEventWriter, AsynclogWarning, EventWriter
+from asynclog.tfrecord import RecordReader
 from tests.support import programs
 from tests.support.logs import steps_of
 from tests.support.waiting import until
@@ -17,6 +19,7 @@ FIFTY = list(range(50))
 NEVER = {"auto_flush": False, "flush_interval": 3600}
 
 
+@pytest.mark.slow
 def test_every_awaited_write_survives_kill_9(tmp_path):
     # One interpreter forks the victims, which makes many rounds cheap.
     source = """
@@ -78,6 +81,7 @@ def test_everything_is_written_without_close(tmp_path, ending, status):
     assert "Warning" not in errors
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_a_tight_loop_loses_nothing(tmp_path):
     source = """
         import signal
@@ -102,6 +106,7 @@ def test_ctrl_c_in_a_tight_loop_loses_nothing(tmp_path):
     assert steps_of(tmp_path) in (list(range(interrupted_at)), list(range(interrupted_at + 1)))
 
 
+@pytest.mark.slow
 def test_a_signal_handler_may_write_and_close(tmp_path):
     source = """
         import signal
@@ -121,6 +126,7 @@ def test_a_signal_handler_may_write_and_close(tmp_path):
     assert steps_of(tmp_path, "last") == [7]
 
 
+@pytest.mark.slow
 def test_a_signal_handler_that_writes_and_returns_hangs_nothing(tmp_path):
     source = """
         import signal
@@ -144,6 +150,7 @@ def test_a_signal_handler_that_writes_and_returns_hangs_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("auto_flush", [True, False])
+@pytest.mark.slow
 def test_a_write_that_a_closing_handler_interrupts_is_stored_or_refused(tmp_path, auto_flush):
     source = f"""
         import signal
@@ -163,6 +170,7 @@ def test_a_write_that_a_closing_handler_interrupts_is_stored_or_refused(tmp_path
     assert stored == [*map(int, output.split())]
 
 
+@pytest.mark.slow
 def test_an_endless_flush_interval_still_ends_at_exit(tmp_path):
     programs.run(tmp_path, FILL.replace("3600", "float('inf')"), tmp_path)
     assert steps_of(tmp_path) == FIFTY
@@ -192,6 +200,7 @@ logger.writer = {writer}
 
 
 @pytest.mark.parametrize("used", [True, False])
+@pytest.mark.slow
 def test_a_finaliser_may_write_flush_and_close_while_python_shuts_down(tmp_path, used):
     source = LAST_WORDS.format(
         writer="EventWriter(logdir, auto_flush=False, close_timeout=3600)",
@@ -203,6 +212,7 @@ def test_a_finaliser_may_write_flush_and_close_while_python_shuts_down(tmp_path,
 
 
 @pytest.mark.parametrize("ending", ["pass", "self.writer.write_scalar('x', 1, 1.0)"])
+@pytest.mark.slow
 def test_a_finaliser_does_not_wait_for_an_upload_that_cannot_come(tmp_path, ending):
     writer = "EventWriter(f'file://{logdir}/run', spool_dir=logdir, close_timeout=3600)"
     source = LAST_WORDS.format(writer=writer, ending=ending)
@@ -211,6 +221,7 @@ def test_a_finaliser_does_not_wait_for_an_upload_that_cannot_come(tmp_path, endi
     assert errors == "" if ending == "pass" else "Python is exiting" in errors
 
 
+@pytest.mark.slow
 def test_a_thread_that_outlives_the_main_thread_loses_nothing(tmp_path):
     source = """
         import threading
@@ -227,6 +238,7 @@ def test_a_thread_that_outlives_the_main_thread_loses_nothing(tmp_path):
     assert steps_of(tmp_path) == FIFTY
 
 
+@pytest.mark.slow
 def test_exit_gives_up_on_a_stalled_disk_and_says_what_it_lost(tmp_path, stalled):
     source = """
         writer = EventWriter.create(logdir, auto_flush=False, close_timeout=0.2)
@@ -237,6 +249,7 @@ def test_exit_gives_up_on_a_stalled_disk_and_says_what_it_lost(tmp_path, stalled
     assert "no progress for 0.2 s; 3 events were lost" in errors
 
 
+@pytest.mark.slow
 def test_exit_does_not_wait_for_a_stream_whose_loop_is_gone(tmp_path):
     source = """
         import aiofiles
@@ -255,17 +268,101 @@ def test_exit_does_not_wait_for_a_stream_whose_loop_is_gone(tmp_path):
     assert "event loop has ended; 1 event was lost" in errors
 
 
-def test_a_forgotten_writer_drains_and_ends_its_thread(tmp_path):
+def test_a_forgotten_writer_drains_and_ends_its_threads(tmp_path):
     others = set(threading.enumerate())
     nowait = AsyncEventWriter(tmp_path, **NEVER).nowait
     gc.collect()  # `nowait` alone keeps the log open
     for step in FIFTY:
         nowait.write_histogram("x", step, [1.0])
-    (thread,) = set(threading.enumerate()) - others
+    threads = set(threading.enumerate()) - others
     del nowait
     gc.collect()
-    thread.join()
-    assert steps_of(tmp_path) == FIFTY
+    for thread in threads:
+        thread.join()
+    assert threads and steps_of(tmp_path) == FIFTY
+
+
+def test_a_forgotten_writer_says_its_warning_and_is_freed(tmp_path, gate, monkeypatch):
+    monkeypatch.setattr("asynclog._formats.png.encode", lambda _: gate.encode(_) / 0)
+    writer = EventWriter(tmp_path)
+    writer.nowait.write_image("x", 0, [[0.0]])
+    gate.open()
+    until(lambda stats=writer.stats: stats().dropped)
+    store = weakref.ref(writer._handle._store)
+    with pytest.warns(AsynclogWarning, match="'x'.*dropped"):
+        del writer
+        gc.collect()
+    until(lambda: gc.collect() is None or store() is None)
+
+
+@pytest.mark.slow
+def test_what_a_forgotten_writer_finds_later_is_said_at_exit(tmp_path):
+    source = """
+        from asynclog._formats import png
+        png.encode = lambda _: 1 / 0
+        writer = EventWriter(logdir, auto_flush=False, flush_interval=3600)
+        writer.write_image("x", 0, [[0.0]])
+        del writer
+    """
+    _, errors = programs.run(tmp_path, source, tmp_path)
+    assert errors.count("could not be encoded") == 1
+
+
+@pytest.mark.slow
+def test_time_in_which_the_process_is_stopped_is_no_stall(tmp_path):
+    # A day passes between two looks of `close`, while storage holds its write.
+    source = """
+        import threading, time
+        from asynclog._core import queue
+        looks, has_looked = [], threading.Event()
+
+        def clock():
+            if threading.current_thread() is threading.main_thread():
+                looks.append(None)
+                if len(looks) > 12:
+                    has_looked.set()
+            return time.monotonic() + 86400 * (len(looks) > 3)
+
+        class Held:
+            def write(self, data):
+                has_looked.wait()
+
+        writer = EventWriter.from_writer(Held(), auto_flush=False)
+        writer.write_scalar("x", 0, 1.0)
+        queue.monotonic = clock
+        writer.close()
+        print(*writer.stats()[:3])
+    """
+    assert programs.run(tmp_path, source, tmp_path) == ("1 0 0\n", "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_worker_that_returns_leaves_its_unclosed_datasets_whole(tmp_path, method):
+    source = f"""
+        import multiprocessing
+        from asynclog.recordio import MXRecordIO
+        from asynclog.tfrecord import AsyncRecordWriter, RecordWriter
+
+        def work():
+            global writers
+            writers = (
+                RecordWriter(logdir + "/sync"),
+                MXRecordIO(logdir + "/mxnet", "w"),
+                AsyncRecordWriter(logdir + "/async", compression="gzip", auto_flush=False),
+            )
+            writers[0].write(b"record")
+            writers[1].write(b"record")
+            asyncio.run(writers[2].write(b"record"))
+
+        if __name__ == "__main__":
+            process = multiprocessing.get_context({method!r}).Process(target=work)
+            process.start()
+            process.join()
+            print(MXRecordIO(logdir + "/mxnet", "r").read())
+    """
+    assert programs.run(tmp_path, source, tmp_path) == ("b'record'\n", "")
+    assert [list(RecordReader(tmp_path / name)) for name in ("sync", "async")] == [[b"record"]] * 2
 
 
 async def test_buffered_records_arrive_while_the_loop_is_stuck(tmp_path):
@@ -289,6 +386,7 @@ def test_buffered_records_wait_for_their_interval_or_a_flush(tmp_path):
 
 
 @pytest.mark.parametrize("busy", ["down", "healthy"])
+@pytest.mark.slow
 def test_a_daemon_thread_that_keeps_writing_does_not_hold_up_exit(tmp_path, busy):
     source = f"""
         import itertools, threading, fsspec.implementations.local as local
@@ -301,12 +399,17 @@ def test_a_daemon_thread_that_keeps_writing_does_not_hold_up_exit(tmp_path, busy
             for step in itertools.count():
                 {busy}.write_scalar("x", step, 1.0)
         down.write_scalar("first", 0, 1.0)
+        try:
+            down.flush(durable=True)
+        except WriteError:
+            pass  # so the cause is known, however late the uploader runs at exit
         threading.Thread(target=log, daemon=True).start()
     """
     _, errors = programs.run(tmp_path, source, tmp_path)
     assert "at exit" in errors and "the store is down" in errors
 
 
+@pytest.mark.slow
 def test_an_awaited_write_after_the_last_exit_hook_is_uploaded(tmp_path):
     source = """
         import atexit

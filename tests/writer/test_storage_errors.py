@@ -1,11 +1,9 @@
 import asyncio
 import errno
 import os
-import queue
 import shutil
 import socket
 import struct
-import threading
 
 import numpy as np
 import pytest
@@ -17,6 +15,7 @@ from asynclog import (
     QueueFullError,
     WriteError,
 )
+from asynclog.tfrecord import AsyncRecordWriter, RecordReader
 from tests.support import programs
 from tests.support.logs import files_of, steps_of
 from tests.support.storage import parse
@@ -102,14 +101,38 @@ async def test_a_full_queue_does_not_wait_on_failing_storage(tmp_path, disk):
 @pytest.mark.parametrize("auto_flush", [True, False])
 def test_with_on_error_warn_nothing_raises(tmp_path, disk, auto_flush):
     disk.fail()
-    settings = {"on_error": "warn", "max_pending_bytes": 200, "auto_flush": auto_flush}
+    settings = {"on_error": "warn", "max_pending_bytes": 400, "auto_flush": auto_flush}
     with pytest.warns(AsynclogWarning) as caught, EventWriter(tmp_path, **settings) as writer:
-        for step in range(5):
+        for step in range(50):
             writer.write_scalar("x", step, 1.0)
         writer.flush()
         disk.repair()
     assert sorted("dropped" in str(warning.message) for warning in caught) == [False, True]
-    assert (steps_of(tmp_path), writer.stats().dropped) == ([0, 1], 3)
+    # Which records fit depends on how far the worker had got with the earlier ones.
+    stored, stats = steps_of(tmp_path), writer.stats()
+    assert stored[0] == 0 and stored == sorted(set(stored))
+    assert stats[:3] == (len(stored), 50 - len(stored), 0) and stats.dropped
+
+
+@pytest.mark.parametrize("cause", ["a full disk", "an encoder"])
+def test_a_loss_is_said_however_many_warnings_came_before(tmp_path, disk, monkeypatch, cause):
+    monkeypatch.setattr("asynclog._util.pending_warnings._MAX_CAUSES", 3)
+    monkeypatch.setattr("asynclog._formats.png.encode", lambda _: 1 / 0)
+    with EventWriter(tmp_path, on_error="warn", out_of_order="warn", max_pending_bytes=1) as writer:
+        with pytest.warns(AsynclogWarning) as caught:
+            for step in (1, 0):
+                writer.write_scalars(step, dict.fromkeys("abcdef", 1.0))
+        assert "now stops" in str(caught[-1].message)
+        with pytest.warns(AsynclogWarning) as caught:
+            if cause == "an encoder":
+                writer.write_image("image", 0, np.eye(2))
+            else:
+                disk.fail()
+                for step in range(2):
+                    writer.write_scalar("x", step, 1.0)
+                disk.repair()
+    assert "being dropped" in str(caught[-1].message)
+    assert writer.stats().dropped == 1
 
 
 async def test_close_waits_for_storage_to_come_back(tmp_path, disk):
@@ -123,11 +146,15 @@ async def test_close_waits_for_storage_to_come_back(tmp_path, disk):
     assert steps_of(tmp_path) == [0]
 
 
+@pytest.mark.filterwarnings("ignore:.*keeps its records")
 def test_close_counts_only_the_events_that_are_not_in_the_file(tmp_path, disk):
-    writer = EventWriter(tmp_path, auto_flush=False, flush_interval=3600, close_timeout=0.01)
-    for step in range(1, 11):
-        writer.write_scalar("x", step, 1.0)
-    disk.fail(after=250)
+    writer = EventWriter(tmp_path, close_timeout=0.01)
+    writer.write_scalar("x", 1, 1.0)
+    size = writer.path.stat().st_size
+    writer.write_scalar("x", 2, 1.0)
+    disk.fail(after=int((writer.path.stat().st_size - size) * 3.5))
+    for step in range(3, 11):
+        writer.nowait.write_scalar("x", step, 1.0)
     with pytest.raises(WriteError):
         writer.flush()
     with pytest.raises(WriteError, match="5 events were lost"):
@@ -135,9 +162,15 @@ def test_close_counts_only_the_events_that_are_not_in_the_file(tmp_path, disk):
     assert steps_of(tmp_path) == [1, 2, 3, 4, 5]
 
 
-def test_close_does_not_wait_on_an_error_that_needs_a_person(tmp_path):
-    (tmp_path / "file").touch()
-    writer = EventWriter(tmp_path / "file", close_timeout=3600)
+@pytest.mark.parametrize("obstacle", ["a file", "a loop of links", "a read-only disk", "no rights"])
+def test_close_does_not_wait_on_an_error_that_needs_a_person(tmp_path, disk, obstacle):
+    if obstacle == "a file":
+        (tmp_path / "in the way").touch()
+    elif obstacle == "a loop of links":
+        (tmp_path / "in the way").symlink_to("in the way")
+    else:
+        disk.fail(number=errno.EROFS if obstacle == "a read-only disk" else errno.EPERM)
+    writer = EventWriter(tmp_path / "in the way" / "run", close_timeout=3600)
     with pytest.raises(WriteError):
         writer.write_scalar("x", 0, 1.0)
     with pytest.raises(WriteError, match="1 event was lost"):
@@ -205,16 +238,68 @@ def test_a_deleted_directory_is_made_again(tmp_path, make):
     assert (events[0].file_version, steps_of(run)) == ("brain.Event:2", [1])
 
 
+@pytest.mark.parametrize("settings", [{}, {"inline": True}, {"auto_flush": False}], ids=str)
+@pytest.mark.parametrize("content", [b"", b"something else"])
+def test_after_a_truncation_the_log_goes_on_in_a_new_file(tmp_path, settings, content):
+    with EventWriter(tmp_path, **settings) as writer:
+        writer.write_scalar("x", 0, 1.0)
+        writer.flush()
+        damaged = writer.path
+        damaged.write_bytes(content)
+        with pytest.warns(AsynclogWarning, match="truncated or overwritten"):
+            for step in (1, 2):
+                writer.write_scalar("x", step, 1.0)
+            writer.flush()
+    assert damaged.read_bytes() == content
+    assert [event.step for event in parse(writer.path.read_bytes())] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize("damage", [os.unlink, lambda path: os.truncate(path, 1)])
+@pytest.mark.parametrize("call", ["write", "durable flush", "close"])
+async def test_a_dataset_that_is_deleted_or_cut_is_an_error(tmp_path, compression, damage, call):
+    writer = AsyncRecordWriter(tmp_path / "data", compression=compression, close_timeout=3600)
+    await writer.write(b"first")
+    damage(writer.path)
+    if call != "close":
+        with pytest.raises(WriteError, match="while in use"):
+            await (writer.write(b"second") if call == "write" else writer.flush(durable=True))
+    with pytest.raises(WriteError, match="while in use"):
+        await writer.close()
+
+
+async def test_a_dataset_may_be_renamed_while_it_is_written(tmp_path):
+    async with AsyncRecordWriter(tmp_path / "draft") as writer:
+        await writer.write(b"first")
+        (tmp_path / "draft").rename(tmp_path / "data")
+        await writer.write(b"second")
+    await writer.flush(durable=True)
+    assert list(RecordReader(tmp_path / "data")) == [b"first", b"second"]
+
+
 def test_a_record_cut_by_a_full_disk_is_whole_in_the_new_file(tmp_path, disk):
     with EventWriter(tmp_path) as writer:
-        disk.fail(after=70)
+        writer.write_scalar("x", 0, 1.0)
+        disk.fail(after=20)
         with pytest.raises(WriteError):
             writer.write_scalar("x", 1, 1.0)
+        writer.path.unlink()
+        with pytest.raises(WriteError):  # an attempt that has certainly seen the file gone
+            writer.flush()
+        disk.repair()
         with pytest.warns(AsynclogWarning, match="deleted"):
-            writer.path.unlink()
-            disk.repair()
             writer.flush()
     assert [event.step for event in parse(writer.path.read_bytes())] == [0, 1]
+
+
+def test_a_failure_that_nobody_waits_for_is_tried_again(tmp_path, disk):
+    with EventWriter(tmp_path) as writer:
+        writer.write_scalar("x", 0, 1.0)
+        disk.fail(after=20)
+        writer.nowait.write_scalar("x", 1, 1.0)
+        until(lambda: writer.stats().errors)
+        disk.repair()
+        until(lambda: steps_of(tmp_path) == [0, 1])
 
 
 @pytest.mark.parametrize("auto_flush", [True, False])
@@ -256,17 +341,19 @@ async def test_a_stream_that_failed_is_never_written_again():
 
 
 async def test_close_cancels_the_write_to_a_stream_that_never_answers():
-    cancelled = asyncio.Event()
+    entered, cancelled = asyncio.Event(), asyncio.Event()
 
     class Silent:
         async def write(self, data):
             try:
+                entered.set()
                 await asyncio.Future()
             finally:
                 cancelled.set()
 
-    writer = AsyncEventWriter.from_writer(Silent(), auto_flush=False, close_timeout=0.3)
-    await writer.write_scalar("x", 0, 1.0)
+    writer = AsyncEventWriter.from_writer(Silent(), close_timeout=0.01)
+    writer.nowait.write_scalar("x", 0, 1.0)
+    await entered.wait()
     with pytest.raises(WriteError, match="1 event was lost"):
         await writer.close()
     await cancelled.wait()
@@ -299,30 +386,20 @@ def test_numpy_numbers_work_as_settings(tmp_path, synced):
 
 @pytest.mark.parametrize("durable", [False, True])
 async def test_a_flush_ends_once_it_is_covered_although_later_events_fail(
-    tmp_path, monkeypatch, disk, durable
+    tmp_path, gate, disk, durable
 ):
-    write, entered, proceed = os.write, queue.SimpleQueue(), threading.Semaphore(0)
-
-    def gated(descriptor, data):
-        entered.put(None)
-        proceed.acquire()
-        return write(descriptor, data)
-
     async with AsyncEventWriter(tmp_path) as writer:
-        await writer.write_scalar("x", 1, 1.0)
-        monkeypatch.setattr(os, "write", gated)
-        writer.nowait.write_scalar("x", 2, 1.0)
-        entered.get()
-        # The large event is written alone, so step 4 shares its write with step 5, which fails.
-        writer.nowait.write_tensor("large", 3, np.zeros(2**16, np.uint8))
-        writer.nowait.write_scalar("x", 4, 1.0)
+        writer.nowait.write_image("image", 1, np.eye(2))
+        gate.wait_for_worker()
+        writer.nowait.write_image("image", 2, np.eye(2))
         flush = asyncio.create_task(writer.flush(durable=durable))
         await asyncio.sleep(0)
-        proceed.release()
-        entered.get()
-        writer.nowait.write_scalar("x", 5, 1.0)
-        disk.fail(after=2**16 + 130)
-        proceed.release(10**6)
+        gate.open()
+        gate.wait_for_worker()  # it has taken the flush, together with step 2
+        writer.nowait.write_tensor("large", 3, np.zeros(2**16, np.uint8))
+        disk.fail(after=2000)
+        gate.open()
         await flush
-        assert (steps_of(tmp_path), writer.stats().pending) == ([1, 2, 3, 4], 1)
+        assert steps_of(tmp_path) == [1, 2]
         disk.repair()
+    assert steps_of(tmp_path) == [1, 2, 3]
