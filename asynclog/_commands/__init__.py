@@ -132,7 +132,7 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    print_message(f"warning: {message}".replace("as_written=True", "--as-written"))
+    print_message(f"warning: {message}")
 
 
 def _describe(error: BaseException) -> str:

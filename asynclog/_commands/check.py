@@ -6,11 +6,11 @@ import contextlib
 import os
 import tempfile
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import accumulate, count
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -40,31 +40,15 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    storage, target = open_storage(options.path, options.storage_options), None
+    storage = open_storage(options.path, options.storage_options)
+    target = None
     if options.repair_to is not None:
         target = open_storage(options.repair_to, options.storage_options)
-    files, records, problems = check(storage, Selection(runs=options.runs), target, print_line)
-    verdict = f"damaged: {counted(problems, 'problem')}" if problems else "ok"
-    print_line(f"{verdict}; {counted(records, 'good record')} in {counted(files, 'file')}")
-    if target:
-        print_line(f"wrote all that could be saved to {target.name}")
-    return 1 if problems else 0
-
-
-class Totals(NamedTuple):
-    files: int
-    good_records: int
-    problems: int
-
-
-def check(
-    storage: Storage, selection: Selection, repair_to: Storage | None, report: Callable[[str], None]
-) -> Totals:
-    """`report` gets a line for each problem, and for each log that ends inside a record."""
+    selection = Selection(runs=options.runs)
     found = classify(storage, selection, datasets_beside_logs=True)
     records = problems = 0
     with (
-        _copies(storage, selection, found, repair_to) as copies,
+        _copies(storage, selection, found, target) as copies,
         progress("checking", sum(file.size for file, _ in found)) as advance,
     ):
         for (file, kind), copy in zip(found, copies, strict=True):
@@ -72,12 +56,17 @@ def check(
             lines = [f"{file.name}, {_describe(damage)}" for damage in findings.damage]
             lines += _check_index(storage, file, kind, findings, copy)
             for line in lines:
-                report(line)
-            if tail := findings.unfinished:
-                report(f"{file.name}, {_describe(tail)}, perhaps still being written")
+                print_line(line)
+            if findings.unfinished:
+                tail = _describe(findings.unfinished)
+                print_line(f"{file.name}, {tail}, perhaps still being written")
             records += findings.records
             problems += len(lines)
-    return Totals(len(found), records, problems)
+    verdict = f"damaged: {counted(problems, 'problem')}" if problems else "ok"
+    print_line(f"{verdict}; {counted(records, 'good record')} in {counted(len(found), 'file')}")
+    if target:
+        print_line(f"wrote all that could be saved to {target.name}")
+    return 1 if problems else 0
 
 
 def _describe(damage: Damage) -> str:
@@ -90,7 +79,8 @@ def _check_file(
     inflater = Inflater(file.name)
     with storage.open(file) as stream, copy.open("wb") if copy else contextlib.nullcontext() as out:
         findings = verify(kind, inflater.read(stream, advance), out)
-    if failure := inflater.failure:
+    failure = inflater.failure
+    if failure:
         offset = failure.offset or 0
         damage = Damage(offset, file.size - offset, failure.reason)
         if kind == "log" and isinstance(failure, TruncatedDataError):
@@ -104,8 +94,8 @@ def _check_file(
 
 def _index_name(name: str, kind: Format) -> str | None:
     """Where the dataset classes look for the index of a file."""
-    if kind == "recordio" and (path := PurePosixPath(name)).suffix != ".idx":
-        return str(path.with_suffix(".idx"))
+    if kind == "recordio" and not name.endswith(".idx"):
+        return str(PurePosixPath(name).with_suffix(".idx"))
     return f"{name}.idx" if kind == "tfrecord" else None
 
 
@@ -116,8 +106,9 @@ def _check_index(
     stored = (storage if file.relative else storage.parent()).find(name) if name else None
     if stored is None:
         return []
-    index = (RecordIOIndex if kind == "recordio" else TFRecordIndex)(storage, stored, findings)
-    if copy and (copied_name := _index_name(copy.name, kind)):
+    index = (_RecordIOIndex if kind == "recordio" else _TFRecordIndex)(storage, stored, findings)
+    copied_name = _index_name(copy.name, kind) if copy else None
+    if copy and copied_name:
         with copy.with_name(copied_name).open("xb") as out:
             out.writelines(index.lines_for_copy())
     return [f"{stored.name}: {problem}" for problem in index.problems]
@@ -146,7 +137,8 @@ def _copies(
         with new_folder(target) as draft:
             yield [path_in(draft, file.basename if is_loadable else _LOADABLE_NAME)]
     else:
-        names = [name, index] if (index := _index_name(name, kind)) else [name]
+        index = _index_name(name, kind)
+        names = [name, index] if index else [name]
         with new_files(target.parent(), names) as draft:
             yield [path_in(draft, name)]
 
@@ -159,7 +151,7 @@ def _copy_other_files(storage: Storage, selection: Selection, draft: Path) -> No
         file
         for file in files
         if not path_in(draft, file.relative).exists()
-        and next(filter(runs.__contains__, lineage(file.run)), file.run) in selection.runs
+        and next((run for run in lineage(file.run) if run in runs), file.run) in selection.runs
     ]
     with progress("copying", sum(file.size for file in others)) as advance:
         for file in others:
@@ -183,8 +175,8 @@ def _compress(path: Path, compression: Compression) -> None:
     plain.unlink()
 
 
-class RecordIOIndex:
-    """Owns the keys of an index, and which of them lead to good records."""
+class _RecordIOIndex:
+    """Compares the keys of an `.idx` with the good records, and makes one for their copy."""
 
     def __init__(self, storage: Storage, file: StoredFile, records: Findings) -> None:
         self.problems: list[str] = []
@@ -202,7 +194,8 @@ class RecordIOIndex:
             self.problems += self._mismatches()
 
     def _mismatches(self) -> Iterator[str]:
-        if len(rows := np.flatnonzero(~self._is_matched)):
+        rows = np.flatnonzero(~self._is_matched)
+        if len(rows):
             first = f"key {self._index.row_keys[rows[0]]} at offset {self._listed[rows[0]]}"
             yield f"no good record for {counted(len(rows), 'key')}, the first being {first}"
         if len(self._unlisted):
@@ -226,8 +219,8 @@ class RecordIOIndex:
             yield index_line(key, copied[place])
 
 
-class TFRecordIndex:
-    """Owns the problems of an index, and the sizes of the good records."""
+class _TFRecordIndex:
+    """Compares the lines of an `.idx` with the good records, and makes one for their copy."""
 
     def __init__(self, storage: Storage, file: StoredFile, records: Findings) -> None:
         self.problems: list[str] = []
@@ -242,10 +235,11 @@ class TFRecordIndex:
         is_matched = np.isin(offsets, found)
         places = found.searchsorted(offsets[is_matched])
         is_matched[is_matched.copy()] = np.array(self._sizes)[places] == sizes[is_matched]
-        if len(stray := offsets[~is_matched]):
+        stray, unlisted = offsets[~is_matched], found[~np.isin(found, offsets)]
+        if len(stray):
             lines = counted(len(stray), "line")
             self.problems.append(f"no good record for {lines}, the first with offset {stray[0]}")
-        if len(unlisted := found[~np.isin(found, offsets)]):
+        if len(unlisted):
             missing = counted(len(unlisted), "record")
             self.problems.append(f"no line for {missing}, the first at offset {unlisted[0]}")
 

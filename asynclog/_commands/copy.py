@@ -143,14 +143,15 @@ def copy_log(
             index = RunIndex(run_files, wanted.has_series, advance)
             copied.update(_choose_values(run, index, names, keep))
             with new_event_file(path_in(draft, run)) as file:
-                counts[run] = EventCopier(index, names).copy_to(file, on_damage, advance)
+                counts[run] = _EventCopier(index, names).copy_to(file, on_damage, advance)
         if "embedding" in wanted.kinds:
             _copy_all_embeddings(storages, files, selection, wanted.exclude, draft)
         known = sorted({series.tag for series in copied if series.kind not in STEPLESS_KINDS})
         for old, new in names.items():
-            if old != new and all(renamed(series, {old: new}) == series for series in copied):
+            if old != new and all(_renamed(series, {old: new}) == series for series in copied):
                 hint = suggestion(old, known)
                 raise InvalidValueError(f"cannot rename {old!r}: no such tag is copied{hint}")
+        selection.warn_of_unmatched()
         if not known and (tags or kinds or exclude):
             warn("no tag is selected")
     return counts
@@ -205,8 +206,9 @@ def _copy_all_embeddings(
     # A source that is one file has no embeddings.
     folders = {storage for each in files.values() for storage, file in each if file.relative}
     # TensorBoard also reads a config in the log directory itself, even if that is no run.
-    for run in filter(selection.runs.__contains__, {ROOT_RUN, *files}):
-        copy_embeddings([each for each in storages if each in folders], run, exclude, draft)
+    for run in {ROOT_RUN, *files}:
+        if run in selection.runs:
+            copy_embeddings([each for each in storages if each in folders], run, exclude, draft)
 
 
 def _choose_values(
@@ -220,12 +222,9 @@ def _choose_values(
     for series, positions in curves.items():
         if keep and series.kind not in STEPLESS_KINDS:
             standing = positions[index.keep[positions]]
-            steps = index.steps[standing]
-            # Of a step that was written twice, TensorBoard shows the later value.
-            distinct = np.append(standing[:-1][steps[1:] != steps[:-1]], standing[-1:])
-            spread = np.linspace(len(distinct) - 1, 0, min(keep, len(distinct))).round()
+            spread = np.linspace(len(standing) - 1, 0, min(keep, len(standing))).round()
             index.keep[positions] = False
-            index.keep[distinct[spread.astype(np.intp)]] = True
+            index.keep[standing[spread.astype(np.intp)]] = True
     return list(sources)
 
 
@@ -236,8 +235,9 @@ def _under_new_names(
     curves: dict[Series, Positions] = {}
     owners: dict[str, Series] = {}
     for series, positions in sorted(sources.items(), key=lambda item: item[1][0]):
-        new = renamed(series, names)
-        earlier, owner = curves.get(new, positions[:0]), owners.setdefault(new.tag, series)
+        new = _renamed(series, names)
+        earlier = curves.get(new, positions[:0])
+        owner = owners.setdefault(new.tag, series)
         is_mixed = owner.kind != series.kind or (len(earlier) and earlier[-1] > positions[0])
         if owner.tag != series.tag and is_mixed:
             raise InvalidValueError(
@@ -258,7 +258,7 @@ def _warn_if_reversed(run: str, index: RunIndex) -> None:
             )
 
 
-def renamed(series: Series, names: Mapping[str, str]) -> Series:
+def _renamed(series: Series, names: Mapping[str, str]) -> Series:
     if series.kind in STEPLESS_KINDS:
         return series
     if series.kind == "mesh":  # `x` is written as `x_VERTEX`, `x_FACE` and `x_COLOR`
@@ -267,89 +267,80 @@ def renamed(series: Series, names: Mapping[str, str]) -> Series:
     return series._replace(tag=names.get(series.tag, series.tag))
 
 
-class EventCopier:
-    """Copies one run. Owns which series have had their first value, and what was last repeated."""
+class _EventCopier:
+    """Writes the values of a run that are flagged. A record that needs no change is not parsed."""
 
     def __init__(self, index: RunIndex, names: Mapping[str, str]) -> None:
         self._index = index
         self._names = names
         self._series = list(index.series)
-        self._is_always_edited = np.array(
-            [each.kind in STEPLESS_KINDS or renamed(each, names) != each for each in self._series],
+        self._has_names_to_change = np.array(
+            [each.kind in STEPLESS_KINDS or _renamed(each, names) != each for each in self._series],
             np.bool_,
         )
         self._has_started = np.zeros(len(self._series), np.bool_)
-        self._last_stepless: dict[Series, bytes] = {}
         finite = np.isfinite(index.wall_times)
         self._first_time = float(index.wall_times[finite.argmax()]) if finite.any() else 0.0
-        self._count = 0
 
     def copy_to(self, file: BinaryIO, on_damage: OnDamage, progress: Progress) -> int:
-        """Returns the number of values written."""
+        """Returns the number of values written. An event such as a log message is no value."""
+        is_value = np.array([each.kind != "event" for each in self._series], np.bool_)
+        count = 0
         for policy, frames, entries, kept in self._index.read_again(on_damage, progress):
             for damage in entries.damage:
                 policy.report(damage)
             file.write(b"".join(self._records(frames, entries, kept)))
-        return self._count
+            count += int(is_value[entries.series[kept]].sum())
+        return count
 
     def _records(self, frames: Frames, entries: Entries, kept: NDArray[np.bool_]) -> list[bytes]:
-        chosen = np.flatnonzero(kept)
-        numbers = entries.series[chosen]
-        needs_edit = ~kept | ~np.isfinite(entries.wall_times)
-        needs_edit[chosen] |= self._is_always_edited[numbers]
-        unstarted = chosen[~self._has_started[numbers]]
-        needs_edit[unstarted[np.unique(entries.series[unstarted], return_index=True)[1]]] = True
-        self._count += len(chosen)
-
-        events = np.flatnonzero(np.bincount(entries.events[chosen]))
+        """The framed records of a batch that have a value to keep."""
+        events = np.flatnonzero(np.bincount(entries.events[kept]))
         starts, ends = frames.starts[events] - HEADER_BYTES, frames.ends[events] + FOOTER_BYTES
         records = slices(frames.data, starts, ends)
-        is_edited = np.bincount(entries.events[needs_edit], minlength=len(frames))[events] > 0
-        edited = np.flatnonzero(is_edited)
+        edits = np.bincount(entries.events[self._needs_edit(entries, kept)], minlength=len(frames))
+        edited = np.flatnonzero(edits[events])
+        # The entries of an event are side by side.
         firsts = entries.events.searchsorted(events[edited]).tolist()
         lasts = entries.events.searchsorted(events[edited], "right").tolist()
-        flags, all_numbers = kept.tolist(), entries.series.tolist()
+        flags, numbers = kept.tolist(), entries.series.tolist()
         for at, first, last in zip(edited.tolist(), firsts, lasts, strict=True):
             event = parse_event(records[at][HEADER_BYTES:-FOOTER_BYTES])
-            is_left = self._edit(event, all_numbers[first:last], flags[first:last])
-            records[at] = TFRECORD.encode(event.SerializeToString()) if is_left else b""
+            self._edit(event, numbers[first:last], flags[first:last])
+            records[at] = TFRECORD.encode(event.SerializeToString())
         return records
 
-    def _edit(self, event: Event, numbers: list[int], kept: list[bool]) -> bool:
-        """Returns whether anything is left of the event."""
+    def _needs_edit(self, entries: Entries, kept: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """The values that go, have no finite time, get a new name, or are first in their series."""
+        needs_edit = ~kept | ~np.isfinite(entries.wall_times)
+        chosen = np.flatnonzero(kept)
+        needs_edit[chosen] |= self._has_names_to_change[entries.series[chosen]]
+        unstarted = chosen[~self._has_started[entries.series[chosen]]]
+        _, firsts = np.unique(entries.series[unstarted], return_index=True)
+        needs_edit[unstarted[firsts]] = True
+        return needs_edit
+
+    def _edit(self, event: Event, numbers: list[int], kept: list[bool]) -> None:
         if not math.isfinite(event.wall_time):  # TensorBoard would stop at it
             event.wall_time = self._first_time
-        if not event.HasField("summary"):
-            if event.HasField("graph_def"):
-                return not self._is_repeat(numbers[0], event.graph_def)
-            self._count -= 1  # it is copied, but holds no value
-            return True
-        for at, (value, number) in enumerate(zip(event.summary.value, numbers, strict=True)):
-            if kept[at]:
-                kept[at] = self._edit_value(value, number)
-        drop_values(event, kept)
-        return any(kept)
+        if event.HasField("summary"):
+            for value, number, is_kept in zip(event.summary.value, numbers, kept, strict=True):
+                if is_kept:
+                    self._edit_value(value, number)
+            drop_values(event, kept)
 
-    def _edit_value(self, value: Summary.Value, number: int) -> bool:
+    def _edit_value(self, value: Summary.Value, number: int) -> None:
         series = self._series[number]
         if not self._has_started[number]:
             self._has_started[number] = True
             # A writer may have sent the metadata only with a value that is now left out.
-            if not value.HasField("metadata") and (metadata := self._index.first_metadata(series)):
+            metadata = self._index.first_metadata(series)
+            if metadata and not value.HasField("metadata"):
                 value.metadata.CopyFrom(metadata)
         if self._names:
-            value.tag = renamed(series, self._names).tag
+            value.tag = _renamed(series, self._names).tag
             with contextlib.suppress(DecodeError):  # TensorBoard cannot read it either
                 _rename_inside(value, series.kind, self._names)
-        is_stepless = series.kind in STEPLESS_KINDS
-        return not (is_stepless and self._is_repeat(number, value.SerializeToString()))
-
-    def _is_repeat(self, number: int, content: bytes) -> bool:
-        """Each file of a writer with `max_files` repeats the hparams and the layout."""
-        is_repeat = self._last_stepless.get(self._series[number]) == content
-        self._last_stepless[self._series[number]] = content
-        self._count -= is_repeat
-        return is_repeat
 
 
 def _rename_inside(value: Summary.Value, kind: str, names: Mapping[str, str]) -> None:

@@ -42,7 +42,7 @@ def copy_embeddings(storages: Sequence[Storage], run: str, exclude: Globs, draft
 
 
 class _RunFolder:
-    """A run in one source. Owns the paths that its files have got in the copy."""
+    """A run in one source, and the paths that its files have got in the copy."""
 
     def __init__(self, storage: Storage, run: str, draft: Path) -> None:
         self._storage = storage
@@ -90,12 +90,14 @@ class _RunFolder:
             relative = Path(os.path.relpath(os.path.realpath(path), folder)).as_posix()
         relative = posixpath.normpath(relative)
         is_inside = relative.partition("/")[0] not in ("", "..")
-        if is_inside and (file := self._storage.find(self._below_run(relative))):
-            return file
-        raise LookupError(path)
+        file = self._storage.find(self._below_run(relative)) if is_inside else None
+        if file is None:
+            raise LookupError(path)
+        return file
 
     def _read(self, name: str) -> str:
-        if (file := self._storage.find(self._below_run(name))) is None:
+        file = self._storage.find(self._below_run(name))
+        if file is None:
             return ""
         with self._storage.open(file) as stream:
             return stream.read().decode("utf-8-sig")

@@ -49,7 +49,8 @@ def open_sources(
 
 def log_files(storage: Storage, selection: Selection | None = None) -> list[StoredFile]:
     """The event files of the selected runs. Having none is taken for a mistake in the call."""
-    if not (files := event_files(storage)):
+    files = event_files(storage)
+    if not files:
         raise InvalidValueError(f"{storage.name} holds no event files")
     return _selected(storage, files, selection or Selection())
 
@@ -68,13 +69,15 @@ def classify(
         return logs + _recognised(storage, selection.files(others))
     if os.path.exists(storage.name) and files and not os.path.isfile(storage.name):
         raise InvalidValueError(f"{storage.name} is not a regular file, and must be read twice")
-    if found := _recognised(storage, _selected(storage, files or storage.list_files(), selection)):
-        return found
-    raise InvalidValueError(f"{storage.name} holds no event, TFRecord, RecordIO or IDX files")
+    found = _recognised(storage, _selected(storage, files or storage.list_files(), selection))
+    if not found:
+        raise InvalidValueError(f"{storage.name} holds no event, TFRecord, RecordIO or IDX files")
+    return found
 
 
 def _selected(storage: Storage, files: list[StoredFile], selection: Selection) -> list[StoredFile]:
-    if (chosen := selection.files(files)) or not files:
+    chosen = selection.files(files)
+    if chosen or not files:
         return chosen
     raise InvalidValueError(
         f"no run of {storage.name} is selected: a run is named by its path below that, "
@@ -87,7 +90,8 @@ def _recognised(storage: Storage, files: list[StoredFile]) -> list[tuple[StoredF
     for file in sorted(files, key=lambda file: file.relative):
         with storage.open(file) as stream:
             head = next(Inflater(file.name).read(stream), b"")
-        if kind := _format_of(file, head):
+        kind = _format_of(file, head)
+        if kind:
             found.append((file, kind))
         elif not file.relative:
             what = describe_start(head) if head else "it is empty"

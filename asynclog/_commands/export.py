@@ -6,7 +6,6 @@ import contextlib
 import io
 import json
 import os
-import re
 import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter
@@ -36,19 +35,13 @@ from asynclog._util.warn import warn
 from asynclog.errors import InvalidValueError
 from asynclog.logged import LoggedValue, ScalarSeries
 
-_JSONL_SUFFIXES = (".jsonl", ".ndjson", ".json")
-# Whatever opens such a file expects another format. Names like `.txt` and `.out` promise none.
-_OTHER_FORMATS = re.compile(
-    r"\.(parquet|pq|feather|arrow|orc|avro|xls[xmb]?|ods|tsv|h5|hdf5?|nc|mat|np[yz]|pkl|pickle|pt"
-    r"|db|sqlite3?|duckdb|html?|xml|ya?ml|toml|pdf|png|svg|tfrecords?|gz|bz2|xz|zst|zip|tar)$"
-)
-
+# By the end of a file's name. Whatever opens a `.parquet` or a `.gz` would expect something else.
+_FORMATS = {"": "csv", ".csv": "csv", ".txt": "csv"}
+_FORMATS |= {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
 _COLUMNS = "run", "tag", "step", "wall_time", "value"
-
 _ROWS_PER_BLOCK = 10_000
 
-MEDIA_KINDS = ("image", "audio", "text", "tensor")
-
+_MEDIA_KINDS = "image", "audio", "text", "tensor"
 _INDEX = "index.csv"
 
 
@@ -69,7 +62,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     table_format = options.format or _format_by_name(options.output or "")
     storage = open_storage(options.path, options.storage_options)
-    files = log_files(storage, Selection(runs=options.runs))
+    selection = Selection(options.tags, runs=options.runs)
+    files = log_files(storage, selection)
     media = None if options.media is None else open_storage(options.media, options.storage_options)
     has_scalars = media is None or options.output is not None
     # Both outputs are opened first, so that a wrong one costs no work and leaves nothing.
@@ -78,48 +72,41 @@ def run(options: Namespace) -> int:
         _open_output(options, files) if has_scalars else contextlib.nullcontext() as output,
     ):
         total = sum(file.size for file in files)
+        on_damage, as_written = options.on_damage, options.as_written
         if draft:
-            selection = Selection(options.tags, MEDIA_KINDS)
-            with progress("media", total if options.as_written else 2 * total) as advance:
+            selection.kinds = frozenset(_MEDIA_KINDS)
+            with progress("media", total if as_written else 2 * total) as advance:
                 values = stream_values(
-                    storage,
-                    files,
-                    selection,
-                    options.on_damage,
-                    advance,
-                    as_written=options.as_written,
+                    storage, files, selection, on_damage, advance, as_written=as_written
                 )
-                count = write_media(values, draft)
+                count = _write_media(values, draft)
         if output:
             # All is read first, so that damage stops the export before a pipe has half of it.
-            selection = Selection(options.tags, "scalar")
+            selection.kinds = frozenset(["scalar"])
+            runs = {}
             with progress("reading", total) as advance:
-                runs = {
-                    run: read_run(
-                        storage,
-                        own,
-                        selection,
-                        options.on_damage,
-                        advance,
-                        as_written=options.as_written,
-                    ).curves
-                    for run, own in by_run(files)
-                }
+                for run, own in by_run(files):
+                    read = read_run(
+                        storage, own, selection, on_damage, advance, as_written=as_written
+                    )
+                    runs[run] = read.curves
             if not any(runs.values()):
-                warn("no scalars" + (" match --tags" if options.tags else " in this log"))
-            write_scalars(runs, table_format, output)
+                warn("no scalars match --tags" if options.tags else "no scalars in this log")
+            _write_scalars(runs, table_format, output)
+        selection.warn_of_unmatched()
     if media:
         print_message(f"wrote {counted(count, 'file')} to {media.name}")
     return 0
 
 
 def _format_by_name(output: str) -> str:
-    if other := _OTHER_FORMATS.search(output.lower()):
+    suffix = PurePosixPath(output.partition("?")[0]).suffix.lower()
+    if suffix not in _FORMATS and EVENT_FILE_MARK not in output:  # that has its own message
         raise InvalidValueError(
-            f"cannot write a {other[0]} file: the formats are CSV (.csv) and JSON Lines (.jsonl); "
+            f"cannot write a {suffix} file: the formats are CSV (.csv) and JSON Lines (.jsonl); "
             "--format writes either under any name"
         )
-    return "jsonl" if output.lower().endswith(_JSONL_SUFFIXES) else "csv"
+    return _FORMATS.get(suffix, "csv")
 
 
 @contextlib.contextmanager
@@ -141,7 +128,7 @@ def _open_output(options: Namespace, inputs: list[StoredFile]) -> Iterator[Binar
         yield file
 
 
-def write_scalars(
+def _write_scalars(
     runs: Mapping[str, Mapping[str, ScalarSeries]], table_format: str, output: BinaryIO
 ) -> None:
     """A row for each point, as `"csv"` or `"jsonl"`."""
@@ -177,7 +164,7 @@ def _json(number: float) -> str:
     return f'"{written}"' if isinstance(written, str) else repr(written)
 
 
-def write_media(values: Iterable[LoggedValue], root: Path) -> int:
+def _write_media(values: Iterable[LoggedValue], root: Path) -> int:
     """Write a file for each value, and an index of them. Returns the number of values."""
     folders = _Folders(root)
     repeats: Counter[tuple[PurePosixPath, int]] = Counter()
@@ -188,7 +175,8 @@ def write_media(values: Iterable[LoggedValue], root: Path) -> int:
             repeats[folder, value.step] += 1
             repeat = repeats[folder, value.step]
             suffix, content = _as_file(value)
-            path = folder / f"{value.step:08}{f'_{repeat}' * (repeat > 1)}.{suffix}"
+            stem = f"{value.step:08}" if repeat == 1 else f"{value.step:08}_{repeat}"
+            path = folder / f"{stem}.{suffix}"
             (root / path).write_bytes(content)
             run, tag, file = map(as_text_cell, (value.run, value.tag, str(path)))
             index.write(to_csv([(run, tag, value.step, value.wall_time, value.kind, file)]))
@@ -196,7 +184,7 @@ def write_media(values: Iterable[LoggedValue], root: Path) -> int:
 
 
 class _Folders:
-    """Owns the folder of each run and tag, which is one level deep whatever the name holds."""
+    """The folder of each run and tag, which is one level deep whatever the name holds."""
 
     def __init__(self, root: Path) -> None:
         self._root = root

@@ -60,9 +60,9 @@ def run(options: Namespace) -> int:
     is_log = all(kind == "log" for _, kind in found)
     with progress("reading", sum(file.size for file in files)) as advance:
         if is_log:
-            report = survey_log(storage, files, selection, options.as_written, advance)
+            report = _survey_log(storage, files, selection, options.as_written, advance)
         else:
-            datasets = [survey_dataset(storage, file, kind, advance) for file, kind in found]
+            datasets = [_survey_dataset(storage, file, kind, advance) for file, kind in found]
             folder = {"path": storage.name, "format": "folder", "files": datasets}
             report = folder if files[0].relative else datasets[0]
     selection.warn_of_unmatched()
@@ -137,7 +137,7 @@ def _describe_labels(labels: dict[str, Any]) -> str:
     return f"{labels['distinct']:,} distinct, from {labels['min']} to {labels['max']}"
 
 
-def survey_log(
+def _survey_log(
     storage: Storage,
     files: list[StoredFile],
     selection: Selection,
@@ -181,7 +181,7 @@ def _scalar_entry(tag: str, curve: ScalarSeries) -> dict[str, Any]:
     }
 
 
-def survey_dataset(
+def _survey_dataset(
     storage: Storage, file: StoredFile, kind: Format, progress: Progress
 ) -> dict[str, Any]:
     report: dict[str, Any] = {"path": file.name, "format": kind, "bytes": file.size}
@@ -234,7 +234,8 @@ def _survey_images(payloads: Iterator[bytes]) -> dict[str, Any]:
                 shapes[f"{image.height}x{image.width}x{len(image.getbands())}"] += 1
                 formats[str(image.format)] += 1
             labels.append(header.label[0] if header.flag else header.label)
-            layouts.add(layout := detection_layout(header))
+            layout = detection_layout(header)
+            layouts.add(layout)
             if layout:
                 object_classes.extend(header.label[layout[0] :: layout[1]])
     report: dict[str, Any] = {"images": shapes.total()}

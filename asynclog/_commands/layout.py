@@ -116,7 +116,8 @@ class Layout:
             return Place(parent, name)
         if declared:
             return Place(parent, name, name)
-        if place := self._key_of_add_scalars(folder) or self._split_beside(folder):
+        place = self._key_of_add_scalars(folder) or self._split_beside(folder)
+        if place:
             return place
         if self._is_split(folder) or self._is_other_part(folder):
             return Place(parent, name, name)

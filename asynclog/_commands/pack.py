@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from asynclog._commands.outputs import new_files, new_folder
 from asynclog._commands.terminal import counted, print_line, print_message, printable, progress
@@ -50,15 +51,6 @@ def run(options: Namespace) -> int:
     source = open_storage(options.path, options.storage_options)
     target = open_storage(options.out, options.storage_options)
     root = None if options.root is None else open_storage(options.root, options.storage_options)
-    packed, unreadable, classes = pack_images(source, root, target)
-    of_classes = f" of {counted(classes, 'class')}" if classes else ""
-    left_out = f"; {unreadable:,} could not be read" if unreadable else ""
-    print_line(f"packed {counted(packed, 'image')}{of_classes} into {target.name}{left_out}")
-    return 1 if unreadable else 0
-
-
-def pack_images(source: Storage, root: Storage | None, target: Storage) -> tuple[int, int, int]:
-    """Returns the numbers of images packed, of images that could not be read, and of classes."""
     root, images, classes = _list_images(source, root)
     with _drafts(target) as (records, index, class_names):
         packed = _write_records(root, images, records, index)
@@ -66,26 +58,28 @@ def pack_images(source: Storage, root: Storage | None, target: Storage) -> tuple
             raise CorruptDataError("none of the images can be read, so nothing was written")
         if classes:
             class_names.write_text("".join(printable(name) + "\n" for name in classes), "utf-8")
-    return packed, len(images) - packed, len(classes)
+    unreadable = len(images) - packed
+    of_classes = f" of {counted(len(classes), 'class')}" if classes else ""
+    left_out = f"; {unreadable:,} could not be read" if unreadable else ""
+    print_line(f"packed {counted(packed, 'image')}{of_classes} into {target.name}{left_out}")
+    return 1 if unreadable else 0
 
 
-def _list_images(
-    source: Storage, root: Storage | None
-) -> tuple[Storage, list[ListedImage], list[str]]:
+def _list_images(source: Storage, root: Storage | None) -> tuple[Storage, list[_Image], list[str]]:
     files = source.list_files()
     if not files or files[0].relative:
         if root:
-            raise InvalidValueError(f"--root goes with a .lst file, and {source.name} is a folder")
-        return source, *from_class_folders(source, files)
+            raise InvalidValueError(f"--root goes with a list, and {source.name} is a folder")
+        return source, *_from_class_folders(source, files)
     root = root or source.parent()
     with source.open(files[0]) as stream:
-        images = from_list(stream.read(), source.name, root)
-    if not any(locate(image.path, root) for image in images):
+        images, classes = _from_list(stream.read(), source.name, root)
+    if not any(_locate(image.path, root) for image in images):
         raise InvalidValueError(
             f"no image of {source.name}, such as {images[0].path}, is in {root.name}: "
             "give their folder with --root"
         )
-    return root, images, []
+    return root, images, classes
 
 
 @contextlib.contextmanager
@@ -101,7 +95,7 @@ def _drafts(target: Storage) -> Iterator[list[Path]]:
         yield [folder / name for name in names]
 
 
-def _write_records(root: Storage, images: list[ListedImage], records: Path, index: Path) -> int:
+def _write_records(root: Storage, images: list[_Image], records: Path, index: Path) -> int:
     with (
         MXIndexedRecordIO(index, records, "w") as writer,
         ThreadPoolExecutor() as pool,  # Pillow decodes without the GIL
@@ -119,10 +113,10 @@ def _write_records(root: Storage, images: list[ListedImage], records: Path, inde
         return len(writer)
 
 
-def _read(root: Storage, image: ListedImage) -> bytes | str:
+def _read(root: Storage, image: _Image) -> bytes | str:
     """The file's bytes if they decode, or else the reason."""
     try:
-        file = locate(image.path, root)
+        file = _locate(image.path, root)
         if file is None:
             return "no such file"
         with root.open(file) as stream:
@@ -138,15 +132,15 @@ def _read(root: Storage, image: ListedImage) -> bytes | str:
 
 
 @dataclass(frozen=True, slots=True)
-class ListedImage:
+class _Image:
     key: int
     labels: list[float]
     path: str  # relative to the root of the images
 
 
-def from_class_folders(
+def _from_class_folders(
     storage: Storage, files: list[StoredFile]
-) -> tuple[list[ListedImage], list[str]]:
+) -> tuple[list[_Image], list[str]]:
     """The images, and the names of the classes in the order of their numbers."""
     visible = sorted(
         file.relative for file in files if not re.search(r"(^|/)(\.|__MACOSX/)", file.relative)
@@ -158,7 +152,8 @@ def from_class_folders(
         raise InvalidValueError(
             f"{storage.name} has no class folders with images, such as cats/1.jpg and dogs/1.jpg"
         )
-    if left_out := sorted(set(visible).difference(paths)):
+    left_out = sorted(set(visible).difference(paths))
+    if left_out:
         warn(
             f"left out {counted(len(left_out), 'file')} not named like an image or not in a class "
             f"folder, such as {left_out[0]}"
@@ -167,22 +162,31 @@ def from_class_folders(
     numbers = {name: number for number, name in enumerate(classes)}
     paths.sort(key=lambda path: numbers[path.partition("/")[0]])
     labels = ([float(numbers[path.partition("/")[0]])] for path in paths)
-    return list(map(ListedImage, range(len(paths)), labels, paths)), classes
+    return list(map(_Image, range(len(paths)), labels, paths)), classes
 
 
-def from_list(data: bytes, name: str, root: Storage) -> list[ListedImage]:
+class _Columns(NamedTuple):
+    """Where the rows of a table have what."""
+
+    key: int | None  # None where there are no ids, and the rows are numbered from 0
+    labels: list[int]
+    path: int
+    classes: dict[str, int]  # the number of each name, where the one label is a name
+
+
+def _from_list(data: bytes, name: str, root: Storage) -> tuple[list[_Image], list[str]]:
     """The whole list is parsed before any image is read, so a bad line costs no time."""
-    images: list[ListedImage] = []
+    images: list[_Image] = []
     lines_by_key: dict[int, int] = {}
     lines = list(_lines(data, name))
     headings = list(itertools.takewhile(_is_heading, (line for _, line in lines)))
     rows = lines[len(headings) :] or lines  # with no row at all, the first line is the bad one
-    order = None
+    columns = None
     for number, line in rows:
         try:
-            if headings and not images:
-                order = _column_order(_fields(headings[-1]), [_fields(row) for _, row in rows])
-            image = _parse_line(line, order, root)
+            if not images:
+                columns = _find_columns(headings[-1] if headings else "", [row for _, row in rows])
+            image = _parse_row(line, columns, len(images)) if columns else _parse_line(line, root)
         except ValueError as error:
             shown = line[:_SHOWN_CHARACTERS]
             raise CorruptDataError(f"line {number}: found {shown!r}, {error}", name) from None
@@ -193,13 +197,14 @@ def from_list(data: bytes, name: str, root: Storage) -> list[ListedImage]:
         images.append(image)
     if not images:
         raise CorruptDataError("the list is empty", name)
-    return images
+    return images, list(columns.classes) if columns else []
 
 
-def locate(path: str, root: Storage) -> StoredFile | None:
-    """The file, also where the list was made on Windows or macOS."""
+def _locate(path: str, root: Storage) -> StoredFile | None:
+    """The file, also where the list was made on Windows or macOS, or calls the root `/`."""
     slashed = path.replace("\\", "/")
-    spellings = [path, slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))]
+    forms = [slashed, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))]
+    spellings = [path, *forms, *(each.lstrip("/") for each in forms)]
     return next(filter(None, map(root.find, dict.fromkeys(spellings))), None)
 
 
@@ -226,31 +231,46 @@ def _is_heading(line: str) -> bool:
     return not _NUMBER.fullmatch(fields[0]) and not any(map(_IMAGE_NAME.fullmatch, fields))
 
 
-def _column_order(header: list[str], rows: list[list[str]]) -> list[int] | None:
-    """Where the header puts the id, each label and the path. None is for the usual order."""
-    names = [name.lower() for name in header if name]
-    width = len(rows[0])
-    if len(names) == width - 1 and width > 2:
+def _find_columns(header: str, lines: list[str]) -> _Columns | None:
+    """By the header, or by a path that comes first. None is for im2rec's id, labels and path."""
+    first = _fields(lines[0])
+    width = len(first)
+    names = [name.lower() for name in _fields(header) if name] if header else []
+    if len(names) == width - 1 and width > 2 and not _IMAGE_NAME.fullmatch(first[0]):
         names.insert(0, "")  # pandas and R add row numbers, in a column with no name
-    if len(names) != width or width < 3:
+    if width > 1 and _IMAGE_NAME.fullmatch(first[0]) and (len(names) != width or names[0] == "0"):
+        names = ["path", *["label"] * (width - 1)]
+    if len(names) != width or width < 2:
         return None
-    row_numbers = [n for n, name in enumerate(names) if not name or name.startswith("unnamed: ")]
-    keys = [n for n, name in enumerate(names) if _ID_COLUMN.fullmatch(name)]
-    paths = [n for n, field in enumerate(rows[0]) if _IMAGE_NAME.fullmatch(field)]
+    paths = [n for n, field in enumerate(first) if _IMAGE_NAME.fullmatch(field)]
     paths = paths or [n for n, name in enumerate(names) if _PATH_COLUMN.fullmatch(name)]
-    key, path = keys[-1] if keys else 0, paths[-1] if paths else width - 1
-    labels = [n for n in range(width) if n not in (key, path, *keys, *row_numbers)]
-    if not keys and (
-        _LABEL_COLUMN.fullmatch(names[0])
-        or (row_numbers and len(labels) > 1 and not _LABEL_COLUMN.fullmatch(names[labels[0]]))
+    path = paths[-1] if paths else width - 1
+    row_numbers = [n for n, name in enumerate(names) if not name or name.startswith("unnamed: ")]
+    keys = [n for n, name in enumerate(names) if _ID_COLUMN.fullmatch(name) and n != path]
+    has_no_ids = not keys and (path == 0 or _LABEL_COLUMN.fullmatch(names[0]))
+    key = None if has_no_ids else keys[-1] if keys else 0
+    others = [n for n in range(width) if n not in (key, path, *keys, *row_numbers)]
+    if (
+        row_numbers
+        and not keys
+        and len(others) > 1
+        and not _LABEL_COLUMN.fullmatch(names[others[0]])
     ):
         raise ValueError("but the header does not say which column is the id: name it 'id'")
-    for column in labels.copy():
-        if not any(_NUMBER.fullmatch(row[column]) for row in rows if column < len(row)):
+
+    rows = list(map(_fields, lines))
+    cells = {n: {row[n] for row in rows if n < len(row)} - {""} for n in others}
+    labels = [n for n in others if any(map(_NUMBER.fullmatch, cells[n]))]
+    named = [n for n in others if _LABEL_COLUMN.fullmatch(names[n])]
+    classes: list[str] = []
+    if len(named) == 1 and not labels:
+        labels, classes = named, sorted(cells[named[0]])
+    for column in others:
+        if column not in labels:
             warn(f"left out the column {names[column]!r}, which has no numbers")
-            labels.remove(column)
-    order = [key, *labels, path]
-    return None if order == list(range(width)) else order
+    if [key, *labels, path] == list(range(width)) and not classes:
+        return None  # such rows may differ in their number of labels
+    return _Columns(key, labels, path, {name: number for number, name in enumerate(classes)})
 
 
 def _fields(line: str) -> list[str]:
@@ -267,8 +287,12 @@ def _delimited_fields(line: str) -> list[str]:
         return [re.sub(r"^([-+]?\d+),(\d+)$", r"\1.\2", field) for field in _split(line, ";")]
     if re.match(r'("[^"]*"|[^\s,;]*) *,', line):
         return _split(line, ",")
-    if not line[0].isdigit() and (mark := re.search("[,;]", line)):  # a name with a space in it
+    mark = re.search("[,;]", line)
+    if mark and not re.match(r"[\d.]+ +[-+\d]", line):  # a first field with a space in it
         return _split(line, mark[0])
+    path_first = re.fullmatch(rf"({_IMAGE_NAME.pattern})((?: +\S+)+)", line, re.IGNORECASE)
+    if path_first and not re.match(r"\d+ +[-+\d]", line):  # as in Caffe's lists
+        return [path_first[1], *path_first[3].split()]
     return _split(line, " ") if line.endswith('"') else []
 
 
@@ -282,18 +306,29 @@ def _split(line: str, delimiter: str) -> list[str]:
     return [field.strip() for field in fields]
 
 
-def _parse_line(line: str, order: list[int] | None, root: Storage) -> ListedImage:
-    if order:
-        fields = _fields(line)
-        splits = [[fields[column] for column in order]] if max(order) < len(fields) else []
-    elif fields := _delimited_fields(line):
+def _parse_row(line: str, columns: _Columns, position: int) -> _Image:
+    fields = _fields(line)
+    image = None
+    if max(columns.key or 0, columns.path, *columns.labels) < len(fields):
+        key = str(position) if columns.key is None else fields[columns.key]
+        labels = [str(columns.classes.get(fields[n], fields[n])) for n in columns.labels]
+        image = _reading([key, *labels, fields[columns.path]])
+    if image is None:
+        wanted = "a path and one or more labels" if columns.key is None else _LAYOUT
+        raise ValueError(f"expected {wanted}")
+    return image
+
+
+def _parse_line(line: str, root: Storage) -> _Image:
+    fields = _delimited_fields(line)
+    if fields:
         splits = [fields]
     else:
         # With spaces for tabs, a number may be a label or the first word of the path.
         splits = [line.split(None, count) for count in range(2, len(line.split()))]
     readings = list(filter(None, map(_reading, splits)))
     if len(readings) > 1:
-        readings = [each for each in readings if locate(each.path, root)] or readings[-1:]
+        readings = [each for each in readings if _locate(each.path, root)] or readings[-1:]
     if len(readings) > 1:
         raise ValueError(
             f"where the path may be {readings[0].path!r} or {readings[1].path!r}: use tabs"
@@ -303,9 +338,10 @@ def _parse_line(line: str, order: list[int] | None, root: Storage) -> ListedImag
     return readings[0]
 
 
-def _reading(fields: list[str]) -> ListedImage | None:
-    if len(fields) < 3 or not (key := _ID.fullmatch(fields[0])) or not fields[-1]:
+def _reading(fields: list[str]) -> _Image | None:
+    key = _ID.fullmatch(fields[0])
+    if len(fields) < 3 or not key or not fields[-1]:
         return None
     if not all(_NUMBER.fullmatch(label) and math.isfinite(float(label)) for label in fields[1:-1]):
         return None
-    return ListedImage(int(key[1]), list(map(float, fields[1:-1])), fields[-1])
+    return _Image(int(key[1]), list(map(float, fields[1:-1])), fields[-1])

@@ -61,7 +61,7 @@ async def _tail(follower: Follower, from_start: bool) -> None:
 
 
 class _Printer:
-    """Owns the widths of the columns, which grow as longer names come."""
+    """Prints a line for each value, in columns that widen as longer names come."""
 
     def __init__(self) -> None:
         self._widths = [0, 0, 0]
@@ -92,7 +92,7 @@ def _describe(logged: LoggedValue) -> str:
         return f"{logged.kind}, {counted(len(value.data), 'byte')}"
     if logged.kind in ("text", "hparams"):
         text = str(value)
-        return text[:_MAX_SHOWN_CHARACTERS] + "..." * (len(text) > _MAX_SHOWN_CHARACTERS)
+        return text if len(text) <= _MAX_SHOWN_CHARACTERS else f"{text[:_MAX_SHOWN_CHARACTERS]}..."
     if isinstance(value, LoggedHistogram) and len(value.counts):
         span = f"from {value.left[0]:.6g} to {value.right[-1]:.6g}"
         return f"histogram of {value.counts.sum():,.0f} values {span}"

@@ -60,7 +60,8 @@ def counted(count: int, noun: str) -> str:
 
 def suggestion(name: str, known: list[str]) -> str:
     """The end of a message about a name that is not among `known`."""
-    if close := difflib.get_close_matches(name, known, 1):
+    close = difflib.get_close_matches(name, known, 1)
+    if close:
         return f"; did you mean {close[0]!r}?"
     return f"; the log has {some_of(known, 'name')}" if known else ""
 

@@ -87,7 +87,7 @@ def _verify_frames(chunks: Iterator[bytes], copy: BinaryIO | None, *, is_log: bo
 
 
 class _EventChecks:
-    """Finds what stops TensorBoard although the checksums are right. Owns the last good time."""
+    """Finds what stops TensorBoard although the checksums are right."""
 
     def __init__(self) -> None:
         self._decoder = EntryDecoder(RunDecoder("", Selection()), with_contents=True)
@@ -104,7 +104,9 @@ class _EventChecks:
                 continue
             if math.isfinite(time):
                 self._last_time = time
-            elif (found := frames.damage_at(index, f"the wall time is {time}")).offset not in lost:
+                continue
+            found = frames.damage_at(index, f"the wall time is {time}")
+            if found.offset not in lost:
                 rest = frames.data[start + _WALL_TIME.size : frames.ends[index]]
                 mended[found.offset] = TFRECORD.encode(_WALL_TIME.pack(key, self._last_time) + rest)
                 damage.append(found)
@@ -215,7 +217,8 @@ def _bad_image(payload: bytes) -> str | None:
 
 def _id_of(payload: bytes) -> int:
     with contextlib.suppress(CorruptDataError):
-        if (number := unpack(payload)[0].id) < 2**63:
+        number = unpack(payload)[0].id
+        if number < 2**63:
             return number
     return _NO_ID
 

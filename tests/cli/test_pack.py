@@ -132,9 +132,8 @@ def test_a_path_may_hold_the_separators(cli, tmp_path, row):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("label,weight,path\n1,0.5,cats/1.png", "which column is the id"),
         (",a,b,path\n0,7,1,cats/1.png", "which column is the id"),
-        ("path,label\ncats/1.png,1", "expected a whole-number id"),
+        ("path,label\ncats/1.png,", "expected a"),
         ("id,label,path\n0.5,1,cats/1.png", "expected a whole-number id"),
         ("id,label,path\n7,,cats/1.png", "expected a whole-number id"),
         ("\nx,1,cats/1.png\n7,1,cats/1.png", "expected a whole-number id"),
@@ -145,3 +144,32 @@ def test_an_unclear_table_is_refused(cli, tmp_path, text, cause):
     error = cli("pack", "pets/all.csv", "out", status=1).err
     assert "line 2: " in error
     assert cause in error
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path,label\ndogs/é 2.png,1\ncats/1.png,0\n",
+        "label;file\r\n1;dogs/é 2.png\r\n0;cats/1.png\r\n",
+        "My pets\nimage\tanimal\ndogs/é 2.png\t1\ncats/1.png\t0\n",
+        "id,label\ndogs/é 2.png,1\ncats/1.png,0\n",
+        "0,1\ndogs/é 2.png,1\ncats/1.png,0\n",
+        "dogs/é 2.png,1\ncats/1.png,0\n",
+        "dogs/é 2.png 1\ncats/1.png 0\n",
+        "path,label\n/dogs/é 2.png,1\n\\cats\\1.png,0\n",
+        "0\t1\t/dogs/é 2.png\n1\t0\t/cats/1.png\n",
+    ],
+)
+def test_rows_without_ids_are_numbered_and_a_slash_is_the_root(cli, tmp_path, text):
+    (tmp_path / "all.csv").write_bytes(text.encode())
+    assert cli("pack", "all.csv", "out", "--root", "pets").err == ""
+    assert shades("out") == {0: (2, 1), 1: (1, 0)}
+
+
+def test_labels_that_are_names_become_classes(cli, tmp_path):
+    (tmp_path / "pets/all.csv").write_text(
+        "path,label\ndogs/é 2.png,dog\ncats/1.png,cat\n", "utf-8"
+    )
+    assert cli("pack", "pets/all.csv", "out").out == "packed 2 images of 2 classes into out\n"
+    assert shades("out") == {0: (2, 1), 1: (1, 0)}
+    assert (tmp_path / "out/classes.txt").read_text() == "cat\ndog\n"
