@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import json
 import os
 import shutil
 import tempfile
@@ -113,7 +112,7 @@ def _draft_of(folder: Storage, *, has_journal: bool = False) -> Iterator[Path]:
             names = sorted(files, key=lambda name: (EVENT_FILE_MARK in name, name))
             if has_journal:
                 files[_JOURNAL] = workspace / _JOURNAL
-                files[_JOURNAL].write_text(json.dumps(names))
+                files[_JOURNAL].write_bytes(b"\0".join(map(os.fsencode, names)))
                 names.insert(0, _JOURNAL)
             for name in names:
                 undo.callback(_delete, folder, name)
@@ -161,12 +160,15 @@ def _remove_unfinished(folder: Storage) -> None:
     journal = folder.find(_JOURNAL)
     if journal is None:
         return
-    with folder.open(journal) as stream, contextlib.suppress(ValueError):
-        listed = {*json.loads(stream.read()), _JOURNAL}
-        found = {file.relative for file in folder.list_files()}
-        if found <= listed:
-            for name in sorted(found, key=lambda name: name == _JOURNAL):
-                _delete(folder, name)
+    with folder.open(journal) as stream:
+        listed = set(map(os.fsdecode, stream.read().split(b"\0")))
+    found = {file.relative for file in folder.list_files()} - {_JOURNAL}
+    if found <= listed:
+        for name in [*found, _JOURNAL]:
+            _delete(folder, name)
+        for path, _, _ in os.walk(folder.name, topdown=False):  # made for a file that never came
+            if path != folder.name:
+                _remove_if_empty(Path(path))
 
 
 def _put(path: Path, folder: Storage, name: str) -> None:

@@ -135,6 +135,7 @@ class _Sweep(Generic[Kept]):
             for folder in self._layout.possible_trials(run):
                 self._candidates[folder].append(run)
         self._matched.update(folder for folder in self._candidates if folder in wanted)
+        wanted.warn_of_unmatched()
         if trials and not any(folder in self._declared for folder in self._candidates):
             raise InvalidValueError(
                 f"no folder of {self._place_name} matches the trials {trials!r}"

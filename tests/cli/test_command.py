@@ -10,6 +10,7 @@ import sys
 import fsspec
 import pytest
 
+from asynclog import AsynclogWarning, reduce_runs
 from tests.cli.datasets import picture, shades
 from tests.reading.logs import NAME, event, flipped, framed, scalar, tensor_value, write
 from tests.support import programs
@@ -69,22 +70,69 @@ def test_tail_shows_the_latest_values_and_then_new_ones(tmp_path):
         assert (*process.communicate(), process.returncode) == ("", "", 130)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
-@pytest.mark.parametrize("command", ["copy", "reduce"])
-def test_a_command_that_is_told_to_stop_leaves_no_draft(tmp_path, command, number):
+def stopped(tmp_path, command, number, when):
+    """Runs a command that gets the signal at the first audit event for which `when` holds."""
     source = f"""
         import signal
         from asynclog._commands import main
-        from asynclog._events.naming import Naming
 
-        signal.signal({number:d}, signal.SIG_DFL)
-        Naming.next_name = lambda *_: signal.raise_signal({number:d})
+        def hook(event, arguments):
+            if {when}:
+                signal.raise_signal({number:d})
+
+        if {number:d} != signal.SIGKILL:
+            signal.signal({number:d}, signal.SIG_DFL)
+        sys.addaudithook(hook)
         sys.exit(main([{command!r}, logdir, {str(tmp_path / "out")!r}]))
     """
     for run in "ab":
         write(tmp_path / "runs" / run, scalar("loss", 1, 1))
-    _, errors = programs.run(tmp_path, source, tmp_path / "runs", status=128 + number)
-    assert (errors, (tmp_path / "out").exists()) == ("", False)
+    status = -number if number == signal.SIGKILL else 128 + number
+    return programs.run(tmp_path, source, tmp_path / "runs", status=status)[1]
+
+
+WRITING_LAST_RUN = 'event == "open" and any(x in str(arguments[0]) for x in ("s/b/e", "/max/e"))'
+WRITING_LAST_RUN += ' and "x" in arguments[1]'
+MOVING_LAST_RUN = 'event == "os.rename" and any(x in str(arguments[1]) for x in ("/b/e", "/std/e"))'
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("when", [WRITING_LAST_RUN, MOVING_LAST_RUN], ids=["writing", "moving"])
+@pytest.mark.parametrize(
+    ("command", "number"), [("copy", signal.SIGTERM), ("reduce", signal.SIGHUP)]
+)
+def test_a_command_that_is_told_to_stop_leaves_no_draft(tmp_path, command, number, when):
+    assert (stopped(tmp_path, command, number, when), (tmp_path / "out").exists()) == ("", False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("when", [WRITING_LAST_RUN, MOVING_LAST_RUN], ids=["writing", "moving"])
+@pytest.mark.parametrize(("command", "runs"), [("copy", "a b"), ("reduce", "max mean min std")])
+def test_a_killed_command_leaves_no_hidden_run_and_can_be_retried(
+    cli, tmp_path, command, runs, when
+):
+    stopped(tmp_path, command, signal.SIGKILL, when)
+    left = [path.parent.name for path in (tmp_path / "out").rglob("*tfevents*")]
+    assert sorted(left) == (runs.split()[:-1] if when == MOVING_LAST_RUN else [])
+    if left:  # a file that the command did not write makes the folder somebody's
+        (tmp_path / "out/notes.txt").touch()
+        cli(command, "runs", "out", status=2)
+        (tmp_path / "out/notes.txt").unlink()
+    cli(command, "runs", "out")
+    assert sorted(os.listdir("out")) == runs.split()
+    assert all(len(os.listdir(f"out/{run}")) == 1 for run in runs.split())
+
+
+def test_the_draft_of_a_running_command_is_left_alone(cli, tmp_path):
+    write(tmp_path / "logs", scalar("loss", 1, 1))
+
+    def runs():  # read while `reduce_runs` has its draft
+        yield "."
+        assert "not an empty folder" in cli("copy", "logs", "out", status=2).err
+
+    with pytest.warns(AsynclogWarning, match="only the trial"):
+        reduce_runs("logs", "out", runs=runs())
+    assert sorted(os.listdir("out")) == ["max", "mean", "min", "std"]
 
 
 def test_tail_ends_quietly_when_ctrl_c_comes_just_as_a_read_returns(tmp_path):

@@ -39,7 +39,7 @@ def test_unreadable_images_are_named_and_the_rest_is_packed(cli, tmp_path):
     [
         LIST.encode(),
         LIST.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
-        LIST.replace("\n", "\r").encode("utf-16"),
+        LIST.replace("\n", "\r").encode(),
         LIST.replace("\t", "  ").rstrip().encode(),
         LIST.replace("/", "\\").replace("\n", "\t\n").encode(),
         LIST.replace("cats/1.png", '"cats/1.png"').encode(),
@@ -173,3 +173,8 @@ def test_labels_that_are_names_become_classes(cli, tmp_path):
     assert cli("pack", "pets/all.csv", "out").out == "packed 2 images of 2 classes into out\n"
     assert shades("out") == {0: (2, 1), 1: (1, 0)}
     assert (tmp_path / "out/classes.txt").read_text() == "cat\ndog\n"
+
+
+def test_a_list_in_utf_16_is_refused_by_that_name(cli, tmp_path):
+    (tmp_path / "pets/all.lst").write_text(LIST, "utf-16")
+    assert "UTF-16" in cli("pack", "pets/all.lst", "out", status=1).err

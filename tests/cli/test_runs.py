@@ -2,9 +2,11 @@ import csv
 import io
 import json
 import math
+import re
 
 import pytest
 
+from asynclog import EventWriter, InvalidValueError, compare_runs, runs_table
 from tests.reading.logs import NAME, curve, hparams, scalar, write, write_bytes
 
 
@@ -138,3 +140,96 @@ def test_no_two_columns_have_one_name(cli, tmp_path):
         "last_step": "5",
         **dict.fromkeys(["hparam:run", "tag:last_step", "tag:run"], "0.5"),
     }
+
+
+def test_a_large_sweep_shows_what_matters_in_120_columns(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    for trial in range(12):
+        config = {f"a_fixed_setting_{number}": number for number in range(46)}
+        config |= {
+            "optimizer/lr": 10.0 ** -(trial % 3),
+            "seed": trial // 3,
+            "width": 8 << trial % 2,
+        }
+        config["checkpoint_dir"] = f"/data/experiments/checkpoints/{trial}"
+        values = {f"activations/block_{number}/norm": trial + number for number in range(24)}
+        values |= {f"a_constant_{number}": 1 for number in range(23)}
+        values |= {"a_time_total_s": trial**3, "train/loss": trial / 7, "val/accuracy": trial / 13}
+        name = (
+            f"TorchTrainer_CartPole-v1_5f3a1_{trial:05}_{trial}_lr=0.1_2026-01-05_09-30-{trial:02}"
+        )
+        events = (scalar(tag, 9, value) for tag, value in values.items())
+        write(tmp_path / "logs" / name, hparams(**config), *events)
+    lines = cli("runs", "logs").out.splitlines()
+    assert max(map(len, lines)) <= 120
+    heading = " ".join(lines[:-12])
+    for wanted in "optimizer/lr", "seed", "width", "val/accuracy", "train/loss":
+        assert wanted in heading
+    assert not re.search("fixed|constant|checkpoint|time", heading)
+    assert all(f"5f3a1_{trial:05}" in line for trial, line in enumerate(lines[-12:]))
+    assert "5f3a1_00011" in cli("runs", "logs", "--descending", "--top", 1).out
+
+
+@pytest.mark.parametrize("width", [60, 120])
+def test_names_that_are_cut_stay_distinct(cli, tmp_path, monkeypatch, width):
+    monkeypatch.setenv("COLUMNS", str(width))
+    names = [f"{a}{'x' * 30}{b}{'y' * 30}{c}" for a in "ab" for b in "cd" for c in "ef"]
+    for name in names:
+        write(tmp_path / "logs" / name, scalar("z", 0, 0))
+    assert len({line.split()[0] for line in cli("runs", "logs").out.splitlines()[1:]}) == 8
+    write(tmp_path / "one", *(scalar(f"{'m' * 30}{middle}{'n' * 30}", 0, 0) for middle in "12"))
+    titles = cli("runs", "one", "--tags", "m*").out.splitlines()[0].split()
+    assert len(titles) == len(set(titles)) >= width // 30
+
+
+def test_text_is_never_read_as_markup(cli, tmp_path):
+    for run, text in {"[red]a": "[/bold]", "漢字": ":smile:"}.items():
+        write(tmp_path / "logs" / run, hparams(note=text), scalar("[link=x]", 0, 1))
+    assert cli("runs", "logs").out.splitlines() == [
+        "run     note     last_step  [link=x]",
+        "[red]a  [/bold]          0         1",
+        "漢字    :smile:          0         1",
+    ]
+
+
+@pytest.fixture
+def mixed(tmp_path):
+    for name, config in {
+        "a": {"layers": [16], "decay": None, "rate": 1, "seed": 2**63, "clip": math.inf},
+        "b": {"layers": [8, 8], "decay": 0.0, "rate": 0.5, "seed": 1, "clip": "auto"},
+    }.items():
+        with EventWriter(tmp_path / "logs" / name) as writer:
+            writer.write_hparams(config)
+            writer.write_scalar(f"only_{name}", 3, 0.5)
+
+
+def test_hparams_are_shown_and_sorted_as_they_were_written(cli, mixed):
+    first, second = rows(cli, "--sort", "layers")
+    assert repr([first["hparams"][name] for name in ("layers", "decay")]) == "[[8, 8], 0.0]"
+    assert (second["hparams"]["decay"], second["hparams"]["clip"]) == (None, "Infinity")
+    assert '"[8, 8]"' in cli("runs", "logs", "--format", "csv").out
+
+
+def test_runs_table_has_columns_of_one_type(tmp_path, mixed):
+    assert runs_table(compare_runs(tmp_path / "logs")) == {
+        "run": ["a", "b"],
+        "clip": ["inf", "auto"],
+        "decay": [None, 0.0],
+        "layers": ["[16]", "[8, 8]"],
+        "rate": [1.0, 0.5],
+        "seed": [str(2**63), "1"],
+        "last_step": [3, 3],
+        "only_a": [0.5, None],
+        "only_b": [None, 0.5],
+    }
+    assert runs_table([]) == {"run": [], "last_step": []}
+    with pytest.raises(InvalidValueError, match="compare_runs"):
+        runs_table(tmp_path / "logs")
+
+
+@pytest.mark.parametrize("command", ["runs", "info", "export", "copy out", "reduce out"])
+def test_a_glob_that_matches_nothing_names_the_nearest(cli, sweep, command):
+    name, *rest = command.split()
+    said = cli(name, "logs", *rest, "--tags", "los", "acc", "--runs", "a", "othe", "oth*").err
+    assert re.search("'los'.*'loss'", said)
+    assert re.search("'othe'.*'other'", said)
