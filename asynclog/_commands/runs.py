@@ -19,7 +19,8 @@ from asynclog._reading import positive_count
 from asynclog.sweeps import TableColumn, compare_runs, table_columns
 
 _WIDTH_WITHOUT_TERMINAL = 120
-_ROOMY_CELL, _TIGHT_CELL = 48, 20  # the widths that long names are cut to
+_ROOMY_CELL, _TIGHT_CELL = 48, 24  # the widths that long names are cut to
+_MAX_TITLE = 100
 _TIGHT_HEADING = 12  # in a crowded table, a heading goes on in the next line after this
 
 # Words in the names of metrics. Most sweeps are judged by a result on held-out data.
@@ -131,9 +132,9 @@ def _metric_rank(column: TableColumn) -> tuple[object, ...]:
 def _print_fitted(columns: list[TableColumn], top: int | None) -> None:
     """Where room is short, cut long cells, fold the headings, and leave the last columns out."""
     room = shutil.get_terminal_size((_WIDTH_WITHOUT_TERMINAL, 0)).columns
-    titles = _shortened([terminal.printable(column.title) for column in columns], _ROOMY_CELL)
+    titles = _shortened([terminal.printable(column.title) for column in columns], _MAX_TITLE)
     for is_tight in False, True:
-        shown = []
+        shown: list[tuple[TableColumn, list[str], list[str]]] = []  # with heading and cells
         used = -len(terminal.GAP)
         for column, title in zip(columns, titles, strict=True):
             cells = [terminal.printable(_table_cell(cell)) for cell in column.cells]
@@ -169,9 +170,9 @@ def _table_cell(cell: object) -> str:
 
 
 def _folded(title: str, width: int) -> list[str]:
-    """The lines of a heading, broken after a slash, an underscore or the like."""
+    """The lines of a heading, broken after a slash or the like, or else inside a long word."""
     lines = [""]
-    for word in re.findall(r"[^/_.(\s-]*[/_.(\s-]*", title):
+    for word in re.findall(r"[^/_.(\s-]{0,16}[/_.(\s-]?", title):
         if lines[-1] and word and terminal.width(lines[-1] + word) > width:
             lines.append("")
         lines[-1] += word

@@ -183,7 +183,8 @@ class _Sweep(Generic[Kept]):
     def _curves_of(self, trial: str) -> Iterator[tuple[str, str, str]]:
         """The name, the run and the tag of each curve. Only results of `add_hparams` can repeat."""
         places = {run: self._layout.place(run) for run in self._members(trial)}
-        curves, results = [], []
+        curves: list[tuple[str, str, str]] = []
+        results: list[tuple[str, str, str]] = []
         for run in sorted(places, key=lambda run: (run != trial, run)):
             place = places[run]
             for tag in self._content(run).lengths:

@@ -178,8 +178,11 @@ def test_names_that_are_cut_stay_distinct(cli, tmp_path, monkeypatch, width):
         write(tmp_path / "logs" / name, scalar("z", 0, 0))
     assert len({line.split()[0] for line in cli("runs", "logs").out.splitlines()[1:]}) == 8
     write(tmp_path / "one", *(scalar(f"{'m' * 30}{middle}{'n' * 30}", 0, 0) for middle in "12"))
-    titles = cli("runs", "one", "--tags", "m*").out.splitlines()[0].split()
-    assert len(titles) == len(set(titles)) >= width // 30
+    *heading, _ = cli("runs", "one").out.splitlines()
+    lines = [line.split()[-2:] for line in heading]
+    assert list(map("".join, zip(*lines, strict=True))) == [
+        f"{'m' * 30}{n}{'n' * 30}" for n in "12"
+    ]
 
 
 def test_text_is_never_read_as_markup(cli, tmp_path):

@@ -177,7 +177,7 @@ def test_tensorflow_tensors(tensorflow_log):
 
 
 @pytest.mark.parametrize("lengths", [(40, 40, 40), (30, 40, 50)])
-@pytest.mark.filterwarnings("ignore:the runs differ")
+@pytest.mark.filterwarnings("ignore:the trials differ")
 def test_reduce_has_the_numbers_of_tensorboard_reducer(tmp_path, lengths):
     import tensorboard_reducer
 
