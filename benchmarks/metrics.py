@@ -4,21 +4,26 @@ A number is timed over 20,000 calls, so the work that `Metrics` does in batches 
 peer is PyTorch's `add_scalar`. An array's peer is NumPy computing the same things, less the
 percentiles: mean, standard deviation, minimum, maximum and a histogram. Each figure is the median
 of 7 rounds, in which the two take turns.
+
+A write is of 1,000 tags with 100 values each. "The call" is the processor time of the loop's own
+thread, and "longest pause" is what another task on the loop sees while the worker computes.
 """
 
 from __future__ import annotations
 
+import asyncio
 import statistics
 import tempfile
+import time
 import timeit
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 from torch.utils.tensorboard import SummaryWriter
 
-from asynclog import Metrics
+from asynclog import Aggregator, AsyncEventWriter, Metrics, read_scalars
 from benchmarks.report import duration, print_table
 
 ROUNDS = 7
@@ -74,8 +79,74 @@ def array_row(size: int, is_weighted: bool) -> list[str]:
     observe = partial(metrics.observe, "a", values, weights)
     ours, numpy = medians(observe, partial(with_numpy, values, weights), number=calls)
     assert metrics.summary()["a/count"] == ROUNDS * calls * size
-    name = f"{size:,} float32" + ", weighted" * is_weighted
+    name = f"{size:,} float32, weighted" if is_weighted else f"{size:,} float32"
     return [name, duration(ours), duration(numpy), f"{numpy / ours:.2f}"]
+
+
+async def longest_pause(work: Awaitable[object]) -> float:
+    """The longest that a task which asks for a turn every millisecond had to wait beyond that."""
+    task, longest = asyncio.ensure_future(work), 0.0
+    while not task.done():
+        began_at = time.perf_counter()
+        await asyncio.sleep(0.001)
+        longest = max(longest, time.perf_counter() - began_at - 0.001)
+    await task
+    return longest
+
+
+def fill(metrics: Metrics | Aggregator) -> None:
+    for index, values in enumerate(RNG.lognormal(size=(1000, 100))):
+        metrics.observe(f"tag{index}", values)
+
+
+async def write_rows() -> list[list[str]]:
+    """Each round has a new writer, since a tag's first write costs the most."""
+    calls: list[list[float]] = [[], []]
+    pauses: list[list[float]] = [[], [], []]
+
+    async def write(step: int) -> None:
+        began_at = time.thread_time()
+        writer.nowait.write_metrics(step, metrics)
+        calls[step].append(time.thread_time() - began_at)
+        await writer.flush()
+
+    for _ in range(ROUNDS):
+        with tempfile.TemporaryDirectory() as logdir:
+            async with AsyncEventWriter(logdir) as writer:
+                metrics = Metrics()
+                for step in range(2):
+                    fill(metrics)
+                    pauses[step].append(await longest_pause(write(step)))
+            assert len(read_scalars(logdir)["."]) == 5000
+        with tempfile.TemporaryDirectory() as logdir:
+            async with AsyncEventWriter(logdir) as writer:
+                aggregator = await Aggregator(writer, interval=3600).__aenter__()
+                fill(aggregator)
+                pauses[2].append(await longest_pause(aggregator.__aexit__()))
+    names = "`write_metrics`, new tags", "`write_metrics`, known tags", "an `Aggregator`'s step"
+    called = [*(duration(statistics.median(seconds)) for seconds in calls), "-"]
+    paused = [duration(statistics.median(seconds)) for seconds in pauses]
+    return [list(row) for row in zip(names, called, paused, strict=True)]
+
+
+async def system_rows() -> list[list[str]]:
+    shown = []
+    for _ in range(ROUNDS):
+        with tempfile.TemporaryDirectory() as logdir:
+            async with AsyncEventWriter(logdir) as writer, Aggregator(writer, system=True):
+                await asyncio.sleep(RNG.uniform(0.01, 0.02))
+                time.sleep(0.4)
+                await asyncio.sleep(0.01)
+            shown.append(read_scalars(logdir)["."]["system/loop_lag/max"].values.max())
+    with tempfile.TemporaryDirectory() as logdir:
+        async with AsyncEventWriter(logdir) as writer, Aggregator(writer, system=True):
+            began_at = time.process_time()
+            await asyncio.sleep(3)
+            share = (time.process_time() - began_at) / 3
+    return [
+        ["A block of 400 ms shows as", f"{min(shown) * 1000:.1f} to {max(shown) * 1000:.1f} ms"],
+        ["Share of one processor, on an idle loop", f"{share:.1%}"],
+    ]
 
 
 def main() -> None:
@@ -86,6 +157,10 @@ def main() -> None:
         ["Array", "asynclog", "NumPy", "NumPy's time over ours"],
         [array_row(size, is_weighted) for is_weighted in (False, True) for size in sizes],
     )
+    print_table(
+        "A write of 1,000 tags", ["Write", "The call", "Longest pause"], asyncio.run(write_rows())
+    )
+    print_table("`system=True`", ["What", "Result"], asyncio.run(system_rows()))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ The policy learns to add two digits, from nothing but a reward. Stop the program
 with `kill -9`, and run it again: it goes on from its last checkpoint, and so do the charts.
 
 python examples/async_rl.py [--logdir runs/async_rl] [--steps 300]
-tensorboard --logdir runs
+asynclog view runs
 """
 
 from __future__ import annotations
@@ -53,24 +53,26 @@ async def roll_out(state: State, episodes: asyncio.Queue[Episode], metrics: Metr
     while True:
         a, b = rng.integers(10, size=2).tolist()
         policy_step, answer = state.step, int(rng.choice(19, p=softmax(state.logits[a, b])))
-        with metrics.timer("rollout/seconds"):
+        with metrics.timer("seconds"):
             await asyncio.sleep(rng.lognormal(-5, 1))  # stands in for an inference server
         reward = max(0, 1 - abs(a + b - answer) / 3)
-        metrics.observe("rollout/reward", reward)
+        metrics.observe("reward", reward)
         row = {"prompt": f"{a} + {b} =", "completion": answer, "reward": round(reward, 2)}
-        metrics.sample("rollout/samples", row)
+        metrics.sample("samples", row)
         await episodes.put(Episode((a, b), answer, reward, policy_step))
 
 
-def learn(state: State, batch: list[Episode], metrics: Metrics) -> None:
-    """One step of REINFORCE, with the batch's mean reward as the baseline."""
+def learn(state: State, batch: list[Episode]) -> dict[str, object]:
+    """One step of REINFORCE, with the batch's mean reward as the baseline. Gives what to log."""
     baseline = np.mean([episode.reward for episode in batch])
     policy = softmax(state.logits)
     for digits, answer, reward, _ in batch:
         gradient = np.eye(19)[answer] - policy[digits]
         state.logits[digits] += LEARNING_RATE * (reward - baseline) * gradient
-    metrics.observe("train/entropy", -(policy * np.log(policy)).sum(-1))
-    metrics.observe("train/staleness", [state.step - episode.policy_step for episode in batch])
+    return {
+        "entropy": -(policy * np.log(policy)).sum(-1).mean(),
+        "staleness": [state.step - episode.policy_step for episode in batch],
+    }
 
 
 async def evaluate(state: State, step: int, writer: AsyncEventWriter) -> None:
@@ -78,7 +80,7 @@ async def evaluate(state: State, step: int, writer: AsyncEventWriter) -> None:
     await asyncio.sleep(rng.uniform(0, 1))
     answers = state.unevaluated[step].argmax(-1)
     accuracy = np.mean(answers == np.add.outer(range(10), range(10)))
-    await writer.write_scalar("eval/accuracy", step, accuracy)
+    await writer.log(step, {"eval/accuracy": accuracy})
     del state.unevaluated[step]
 
 
@@ -93,7 +95,7 @@ async def train(logdir: Path, steps: int) -> None:
     state = State(**pickle.loads(checkpoint.read_bytes())) if checkpoint.exists() else State()
     print(f"starting at step {state.step}", flush=True)
     metrics, episodes = Metrics(), asyncio.Queue[Episode](BATCH_SIZE)
-    async with AsyncEventWriter(logdir, out_of_order="insert", purge_step=state.step) as writer:
+    async with AsyncEventWriter(logdir) as writer:
         rollouts = [roll_out(state, episodes, metrics) for _ in range(ROLLOUT_TASKS)]
         rollout_tasks = [*map(asyncio.create_task, rollouts)]
         evaluations = [asyncio.create_task(evaluate(state, at, writer)) for at in state.unevaluated]
@@ -101,10 +103,9 @@ async def train(logdir: Path, steps: int) -> None:
             if step % EVALUATE_EVERY == 0:
                 state.unevaluated[step] = state.logits.copy()
                 evaluations.append(asyncio.create_task(evaluate(state, step, writer)))
-            learn(state, [await episodes.get() for _ in range(BATCH_SIZE)], metrics)
-            metrics.count("train/episodes", BATCH_SIZE)
-            metrics.gauge("eval/running", len(state.unevaluated))
-            await writer.write_metrics(step, metrics)
+            learnt = learn(state, [await episodes.get() for _ in range(BATCH_SIZE)])
+            running = len(state.unevaluated)
+            await writer.log(step, {"train": learnt, "rollout": metrics, "eval/running": running})
             state.step = step + 1
             if state.step % CHECKPOINT_EVERY == 0:
                 await asyncio.to_thread(save, checkpoint, pickle.dumps(vars(state)))

@@ -21,7 +21,7 @@ EPISODES_PER_SUMMARY = 20
 
 
 class Logger:
-    """The one owner of the run. It numbers the episodes, so that steps never go backwards."""
+    """The one owner of the run. It numbers the episodes of all the workers."""
 
     def __init__(self, logdir: str) -> None:
         self._writer = AsyncEventWriter(logdir)
@@ -31,20 +31,18 @@ class Logger:
     async def report(self, episode: dict[str, float], gathered: Metrics) -> None:
         self._episodes = step = self._episodes + 1
         self._metrics.merge(gathered)
-        # Reports that overlap share one write, and each returns once the operating system has it.
-        await self._writer.write_scalars(step, episode, prefix="episode")
-        if step % EPISODES_PER_SUMMARY == 0:
-            await self._writer.write_metrics(step, self._metrics)
+        summary = self._metrics if step % EPISODES_PER_SUMMARY == 0 else None
+        # It returns once the operating system has the step.
+        await self._writer.log(step, {"episode": episode, "action": summary})
 
 
 def roll_out(logger: ray.actor.ActorHandle[Logger], worker: int) -> None:
-    rng = random.Random(worker)
+    rng, metrics = random.Random(worker), Metrics()
     for episode in range(EPISODES):
-        metrics = Metrics()  # a new one each time, or the logger would count the old values again
         for _ in range(10 * (worker + 1)):
-            metrics.observe("action_reward", episode / EPISODES + rng.gauss(0, 0.1))
-        reward = metrics.summary()["action_reward/mean"]
-        ray.get(logger.report.remote({"reward": reward, "worker": worker}, metrics))
+            metrics.observe("reward", episode / EPISODES + rng.gauss(0, 0.1))
+        reward = metrics.summary()["reward/mean"]
+        ray.get(logger.report.remote({"reward": reward, "worker": worker}, metrics.take()))
 
 
 def main(logdir: str) -> None:

@@ -13,16 +13,9 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from asynclog import AsyncEventWriter, Metrics
+from asynclog.integrations.torch import gather_metrics
 
 STEPS, STEPS_PER_SUMMARY = 50, 10
-
-
-def merged_over_ranks(metrics: Metrics) -> Metrics:
-    merged, of_each_rank = Metrics(), [metrics] * dist.get_world_size()
-    dist.all_gather_object(of_each_rank, metrics)
-    for part in of_each_rank:
-        merged.merge(part)
-    return merged
 
 
 async def train(logdir: str) -> None:
@@ -42,18 +35,17 @@ async def train(logdir: str) -> None:
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-            await own.write_scalar("loss", step, loss)
+            await own.log(step, {"loss": loss})
 
             # Every rank runs the same lines, so none can miss the collective.
             total = loss.detach().clone()
             dist.all_reduce(total)
-            await shared.write_scalar("loss", step, total / dist.get_world_size())
+            await shared.log(step, {"loss": total / dist.get_world_size()})
 
             # The spread and the extremes over all ranks' examples, which no average of ranks gives.
             metrics.observe("squared_error", errors)
             if (step + 1) % STEPS_PER_SUMMARY == 0:
-                await shared.write_metrics(step, merged_over_ranks(metrics))
-                metrics = Metrics()
+                await shared.log(step, {"train": gather_metrics(metrics)})
 
 
 if __name__ == "__main__":

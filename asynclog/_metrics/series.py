@@ -215,18 +215,23 @@ class SeriesTable:
         return taken
 
     def put_back(self, taken: SeriesTable) -> None:
-        """Undo `take`, keeping what has gathered since, even past the limit on tags."""
+        """Undo `take`, keeping what has gathered since."""
         with self.lock:
             newer = self.series
             self._move_from(taken)
-            for tag, series in newer.items():
-                older: Any = self.series.get(tag)
-                if type(older) is type(series):
-                    older.absorb(series)
+            self.absorb(newer)
+
+    def absorb(self, others: Mapping[str, Series]) -> None:
+        """Take these series over, even past the limit. One that clashes is dropped."""
+        with self.lock:
+            for tag, series in others.items():
+                ours: Any = self.series.get(tag)
+                if type(ours) is type(series):
+                    ours.absorb(series)
                     continue
                 try:
                     self.enter(tag, series)
-                except InvalidValueError as error:  # the call would have raised but for `take`
+                except InvalidValueError as error:
                     self.warnings.add((tag, "taken"), f"{series.METHOD} dropped values: {error}")
         self.warnings.emit_without_raising()
 

@@ -1,21 +1,59 @@
-"""Makes PyTorch's `SummaryWriter` asynclog's, for frameworks that build their own writer."""
+"""For PyTorch: `Metrics` across ranks, and a way into frameworks that build their own writer."""
 
 from __future__ import annotations
 
 import inspect
 import sys
+from typing import Any
 
+from asynclog._summaries.draft import show
 from asynclog._util.warn import warn
-from asynclog.integrations._imports import requiring
+from asynclog.errors import InvalidValueError
+from asynclog.integrations._frameworks import requiring
+from asynclog.metrics import Metrics
 from asynclog.summary_writer import SummaryWriter
 
-with requiring(__name__, "torch", "tensorboard"):
-    import torch.utils.tensorboard.writer
+with requiring(__name__, "torch"):
+    import torch.distributed as dist
 
-__all__ = ["install", "uninstall"]
+__all__ = ["gather_metrics", "install", "uninstall"]
 
-_MODULES = (torch.utils.tensorboard, torch.utils.tensorboard.writer)
-_replaced: dict[object, object] = {}  # for each of those modules, its class before `install`
+_replaced: dict[Any, object] = {}  # for each of PyTorch's modules, its class before `install`
+
+
+def gather_metrics(metrics: Metrics, group: dist.ProcessGroup | None = None) -> Metrics:
+    """Take every rank's `Metrics`, which are left empty, and give each rank all of them merged.
+
+    It is a collective: every rank of the group must call it, and it blocks until all have. Without
+    a process group, it is `metrics.take()`. A gauge has the value of the highest rank that set it.
+    If ranks use one tag with different methods, the lowest rank's is kept, with a warning.
+
+    Args:
+        metrics: This rank's. The result has its `stats` and `histograms`. If the collective fails,
+            it keeps its values.
+        group: By default all ranks. With NCCL, first call `torch.cuda.set_device`.
+
+    Raises:
+        InvalidValueError: `metrics` is no `Metrics`, or this rank is not in the group.
+    """
+    if not isinstance(metrics, Metrics):
+        raise InvalidValueError(f"expected a Metrics, got {show(metrics)}")
+    if not (dist.is_available() and dist.is_initialized()):
+        return metrics.take()
+    if dist.get_rank(group) < 0:
+        raise InvalidValueError(f"rank {dist.get_rank()} is not in the group")
+    taken = metrics.take()
+    of_each_rank = [taken] * dist.get_world_size(group)
+    try:
+        dist.all_gather_object(of_each_rank, taken, group)
+    except BaseException:
+        metrics._put_back(taken)
+        raise
+    # Unlike `merge`, this loses only a tag that clashes, and lets the ranks' tags pass the limit.
+    merged = Metrics(metrics._stats, metrics._histograms)
+    for part in of_each_rank:
+        merged._table.absorb(part._table.series)
+    return merged
 
 
 def install() -> None:
@@ -23,11 +61,16 @@ def install() -> None:
 
     Call it before importing the framework. A module that has already imported PyTorch's class
     keeps it, and a warning names such modules. Calling it twice is fine.
+
+    Raises:
+        ModuleNotFoundError: tensorboard is not installed. PyTorch's module needs it.
     """
     if _replaced:
         return
-    original = torch.utils.tensorboard.SummaryWriter
-    for module in _MODULES:
+    with requiring(f"{__name__}.install", "tensorboard"):
+        from torch.utils import tensorboard
+    original = tensorboard.SummaryWriter
+    for module in (tensorboard, tensorboard.writer):
         _replaced[module] = module.SummaryWriter
         module.SummaryWriter = SummaryWriter
     too_early = [
@@ -48,5 +91,6 @@ def uninstall() -> None:
 
     Open writers stay asynclog's, and so does the class in modules that imported it meanwhile.
     """
-    for module in _MODULES:
-        module.SummaryWriter = _replaced.pop(module, module.SummaryWriter)
+    while _replaced:
+        module, original = _replaced.popitem()
+        module.SummaryWriter = original

@@ -1,12 +1,15 @@
 import subprocess
 import sys
 
+import pytest
+
 from asynclog import read_scalars, read_values
 from tests.support.environments import ROOT
 from tests.support.tensorboard import TensorBoard
 from tests.support.waiting import until
 
 
+@pytest.mark.slow
 def test_the_example_learns_and_its_charts_survive_a_kill(tmp_path):
     command = [sys.executable, "-W", "error::UserWarning", ROOT / "examples/async_rl.py"]
     command.append(f"--logdir={tmp_path}")
@@ -22,7 +25,7 @@ def test_the_example_learns_and_its_charts_survive_a_kill(tmp_path):
     run = read_scalars(tmp_path)["."]
     accuracy, reward = run["eval/accuracy"], run["rollout/reward/mean"]
     assert accuracy.steps.tolist() == list(range(0, 150, 10))
-    assert run["train/episodes/count"].steps.tolist() == list(range(150))
+    assert run["train/entropy"].steps.tolist() == list(range(150))
     assert accuracy.values[0] < 0.05 < 0.5 < accuracy.values[-1]
     assert reward.values[-10:].mean() > 3 * reward.values[:3].mean()
     assert "prompt" in str(next(read_values(tmp_path, tags="rollout/samples")).value)

@@ -65,7 +65,7 @@ def test_every_awaited_write_survives_ray_kill(tmp_path):
     run = read_scalars(tmp_path / "run")["."]
     assert run["episode/reward"].steps.tolist() == list(range(1, 201))
     assert collections.Counter(run["episode/worker"].values) == dict.fromkeys(range(4), 50)
-    counts, means = run["action_reward/count"].values, run["action_reward/mean"].values
+    counts, means = run["action/reward/count"].values, run["action/reward/mean"].values
     actions = 10 * (run["episode/worker"].values + 1)
     assert counts.sum() == actions.sum() == 5000
     np.testing.assert_allclose(counts @ means, actions @ run["episode/reward"].values, rtol=1e-5)
@@ -83,7 +83,7 @@ def test_torchrun_gives_a_run_for_each_rank_and_one_from_rank_0(tmp_path):
     assert not np.array_equal(losses["rank-0"], losses["rank-1"])
     np.testing.assert_allclose(losses["all"], (losses["rank-0"] + losses["rank-1"]) / 2, rtol=1e-6)
     merged = read_scalars(tmp_path / "runs/all")["."]
-    assert merged["squared_error/count"].values.tolist() == [2 * 32 * 10] * 5
+    assert merged["train/squared_error/count"].values.tolist() == [2 * 32 * 10] * 5
     means = losses["all"].reshape(5, 10).mean(1)
-    np.testing.assert_allclose(merged["squared_error/mean"].values, means, rtol=1e-5)
+    np.testing.assert_allclose(merged["train/squared_error/mean"].values, means, rtol=1e-5)
     assert len(list((tmp_path / "runs/all").iterdir())) == 1
