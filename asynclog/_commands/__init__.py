@@ -33,6 +33,7 @@ COMMANDS = {
     "export": "write scalars as a table, and media as files",
     "copy": "make a smaller log, or join the folders of a resumed run",
     "merge": "combine the metrics of many processes into one run",
+    "sync": "upload what dead processes left in their spools",
     "check": "verify every record",
     "pack": "make a RecordIO dataset from images",
 }

@@ -119,5 +119,5 @@ def run_sink(
         from asynclog._core.remote.spool_sink import SpoolSink
 
         worker = family.upload_worker()
-        return SpoolSink(location, config, worker, naming.next_name, make_folder)
+        return SpoolSink(location, config, worker, make_folder)
     return make_folder(Path(location), config.max_file_bytes)

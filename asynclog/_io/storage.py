@@ -23,6 +23,7 @@ from asynclog._io.urls import (
     StorageOptions,
     as_url,
     is_url,
+    join,
     open_filesystem,
     redact,
 )
@@ -256,8 +257,23 @@ class RemoteStorage:
                 pass  # keys may be good for a prefix, or for objects only
         return []
 
-    def check_writable(self) -> None:
-        """Upload an empty file, and delete it if the keys allow that."""
+    def list_entries(self) -> tuple[list[str], list[str]]:
+        """The names of the files and of the folders in this one. A store's folders are buckets."""
+
+        def entries(filesystem: Any) -> list[Mapping[str, Any]]:
+            filesystem.invalidate_cache()
+            return list(filesystem.ls(self._root, detail=True))
+
+        files: list[str] = []
+        folders: list[str] = []
+        for entry in self._request(entries):
+            path = entry["name"].rstrip("/")
+            if path != self._root.rstrip("/"):
+                (files if entry["type"] == "file" else folders).append(posixpath.basename(path))
+        return files, folders
+
+    def check_writable(self) -> bool:
+        """Upload an empty file, and delete it if the keys allow. Gives whether they may read it."""
         name = f".asynclog-{uuid.uuid4().hex}"  # new, since keys may forbid overwriting
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, name).touch()
@@ -265,8 +281,13 @@ class RemoteStorage:
                 self.upload(os.path.join(folder, name), name)
             except FileNotFoundError:
                 raise OSError(errno.ENOENT, "the bucket does not exist", self.name) from None
-        with contextlib.suppress(OSError):
-            self.delete(name)
+        try:
+            return self.read(name) is not None
+        except PermissionError:
+            return False
+        finally:
+            with contextlib.suppress(OSError):
+                self.delete(name)
 
     def delete(self, relative: str) -> None:
         self._request(lambda fs: fs.rm_file(posixpath.join(self._root, relative)))
@@ -285,6 +306,13 @@ class RemoteStorage:
         parent._url = canonical_url(self._url).rpartition("/")[0]
         parent._root = posixpath.dirname(self._root.rstrip("/"))
         return parent
+
+    def below(self, relative: str) -> RemoteStorage:
+        below = copy.copy(self)
+        below.name = f"{self.name.removesuffix('/')}/{relative}"
+        below._url = join(self._url, relative)
+        below._root = posixpath.join(self._root, relative)
+        return below
 
     def canonical_name(self) -> str:
         if self._is_local:

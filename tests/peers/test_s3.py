@@ -1,20 +1,26 @@
 """Logging through s3fs to an S3 server on 127.0.0.1."""
 
+import errno
 import json
 import os
 import signal
 import subprocess
 import sys
 import textwrap
+import threading
 import traceback
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
 import pytest
 import s3fs
 
-from asynclog import AsyncEventWriter, AsynclogWarning, WriteError, read_scalars
+from asynclog import AsyncEventWriter, AsynclogWarning, EventWriter, WriteError, read_scalars
+from asynclog._commands import main
+from tests.peers import cloud_servers
 from tests.remote.store import size_of, steps_in
+from tests.remote.viewer import Viewer
 from tests.support.environments import python_of
 from tests.support.tensorboard import LOADERS, TensorBoard
 from tests.support.waiting import eventually
@@ -132,10 +138,6 @@ async def test_tensorboard_shows_a_run_through_a_restart_of_the_server(server, u
     for loader in LOADERS:
         with TensorBoard(server.download(url, tmp_path / loader), loader) as board:
             board.expect_scalars("run", "loss", expected)
-    # Only the Python loader can read S3 itself.
-    environment = os.environ | {"FSSPEC_S3": json.dumps(server.options())}
-    with TensorBoard(url, "python", env=environment) as board:
-        board.expect_scalars("run", "loss", expected)
 
 
 async def test_the_command_reads_a_resumed_run(server, url):
@@ -197,19 +199,105 @@ def test_exit_uploads_through_a_host_name(server, url, spool, tmp_path, script):
     assert list(spool.iterdir()) == []
 
 
-def test_copying_the_spool_completes_a_killed_run(server, url, spool):
-    script = """
-        for step in range(100):
-            writer.write_scalar("x", step, 1)
-            if step == 59:
-                writer.flush(durable=True)
-        os.kill(os.getpid(), signal.SIGKILL)
-    """
-    assert run(script, url, server.options()).returncode == -signal.SIGKILL
-    (folder,) = spool.iterdir()
-    s3fs.S3FileSystem(**server.options()).put(f"{folder}/", f"{url}/", recursive=True)
+KILLED = """
+    for step in range(100):
+        writer.write_scalar("x", step, 1)
+        if step == 59:
+            writer.flush(durable=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def sync(options):
+    return main(["sync", "--storage-options", json.dumps(options)])
+
+
+def test_view_follows_a_run_through_a_kill_and_a_resume(server, url, spool):
+    with Viewer(url, "--storage-options", json.dumps(server.options())) as board:
+        assert run(KILLED, f"{url}/a", server.options()).returncode == -signal.SIGKILL
+        board.expect_scalars("a", "x", [(step, 1) for step in range(60)])
+        with EventWriter(f"{url}/a", storage_options=server.options()) as writer:
+            for step in range(80, 90):
+                writer.write_scalar("x", step, 2)
+        board.expect_scalars("a", "x", [(step, 1 + (step >= 80)) for step in range(90)])
+    assert list(spool.iterdir()) == []
+
+
+def test_two_syncs_at_once_complete_a_killed_run_and_upload_nothing_twice(server, url, spool):
+    assert run(KILLED, url, server.options()).returncode == -signal.SIGKILL
+    stored = b"".join(path.read_bytes() for path in spool.rglob("*") if path.is_file())
+    assert KEY.encode() not in stored and SECRET.encode() not in stored
+    command = [sys.executable, "-m", "asynclog", "sync", "--storage-options"]
+    syncs = [subprocess.Popen([*command, json.dumps(server.options())]) for _ in range(2)]
+    assert [process.wait() for process in syncs] == [0, 0]
     steps = read_scalars(url, storage_options=server.options())["."]["x"].steps
     assert steps.tolist() == list(range(100))
+    assert len(server.puts(url)) == 2
+
+
+def test_a_spool_whose_bucket_is_gone_stays(server, spool, capsys):
+    filesystem = s3fs.S3FileSystem(skip_instance_cache=True, **server.options())
+    filesystem.mkdir("doomed")
+    assert run(KILLED, "s3://doomed/a", server.options()).returncode == -signal.SIGKILL
+    filesystem.rm("doomed", recursive=True)
+    assert sync(server.options()) == 1
+    assert "the bucket does not exist" in capsys.readouterr().err
+    assert steps_in(spool) == list(range(60, 100))
+
+
+def test_sync_finds_the_place_of_a_spool_that_does_not_name_it(server, spool):
+    url = "s3://logs/old-runs/lr=0.1"
+    assert run(KILLED, url, server.options()).returncode == -signal.SIGKILL
+    (place,) = spool.glob("*/.place")
+    place.unlink()
+    assert sync(server.options()) == 0
+    assert len(read_scalars(url, storage_options=server.options())["."]["x"].steps) == 100
+
+
+def test_exit_uploads_for_a_pool_through_a_host_name(server, url):
+    script = """
+        import multiprocessing
+        def work(step):
+            writer.write_scalar(f"x{step}", step, 1)
+        pool = multiprocessing.get_context("fork").Pool(2)
+        pool.map(work, range(10))
+    """
+    result = run(script, url, server.options("localhost"))
+    assert (result.returncode, result.stderr) == (0, "")
+    runs = read_scalars(url, storage_options=server.options())
+    assert sorted(tag for run in runs.values() for tag in run) == [f"x{n}" for n in range(10)]
+
+
+@pytest.mark.parametrize(
+    ("code", "is_refusal"),
+    [
+        ("InvalidToken", True),
+        ("TokenRefreshRequired", True),
+        ("InvalidBucketName", True),
+        ("AuthorizationHeaderMalformed", True),
+        ("BadDigest", False),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:what could not be uploaded")
+def test_a_refusal_is_no_outage(server, code, is_refusal):
+    class Refuser(cloud_servers.Handler):
+        def do_GET(self):
+            body = f"<Error><Code>{code}</Code><Message>{code}</Message></Error>"
+            self.send(400, body.encode())
+
+        do_HEAD = do_PUT = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refuser) as refuser:
+        threading.Thread(target=refuser.serve_forever, args=(0.01,), daemon=True).start()
+        options = server.options() | {"endpoint_url": f"http://127.0.0.1:{refuser.server_port}"}
+        # Closing waits for an outage, and for longer than a test may take.
+        timeout = 3600 if is_refusal else 0.1
+        writer = EventWriter("s3://logs/run", storage_options=options, close_timeout=timeout)
+        writer.write_scalar("x", 1, 1)
+        with pytest.raises(WriteError) as caught:
+            writer.close()
+        refuser.shutdown()
+    assert (caught.value.errno == errno.EINVAL) == is_refusal
 
 
 def test_children_forked_at_any_moment_upload_runs_of_their_own(server, url):

@@ -16,6 +16,7 @@ class Store:
         self.folder = folder
         self.url = f"store://{folder}"
         self.error = None  # raised by every request
+        self.refuses_uploads = False
         self.lost_answers = 0  # uploads that get through and still report a failure
         self.gate = threading.Event()  # uploads wait for this
         self.gate.set()
@@ -62,6 +63,8 @@ class StoreFileSystem(LocalFileSystem):
     def put_file(self, source, path, **options):
         store = self.store
         store.request()
+        if store.refuses_uploads:
+            raise PermissionError("these keys may not write")
         content = Path(source).read_bytes()
         store.in_flight = Path(path).name
         if store.held_back in store.in_flight:
@@ -89,4 +92,4 @@ def steps_in(*folders):
 
 
 def size_of(folder):
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    return sum(path.stat().st_size for path in folder.rglob("[!.]*") if path.is_file())

@@ -94,7 +94,7 @@ def test_close_gives_up_and_says_where_the_rest_is(store, spool, trouble):
     writer.write_scalar("x", 2, 1)
     with pytest.raises(WriteError) as caught:
         writer.close()
-    (folder,) = spool.iterdir()
+    (folder,) = spool.glob("[!.]*")
     assert f"is in {folder}" in str(caught.value)
     assert "lost" not in caught.value.strerror
     assert (steps_in(store.folder), steps_in(folder)) == ([1], [2])

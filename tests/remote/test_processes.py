@@ -44,7 +44,7 @@ def test_exit_uploads_even_what_an_exit_handler_writes(bucket, spool):
 
 def test_exit_says_where_the_rest_is(spool):
     result = run('writer.write_scalar("x", 1, 1)', "typo://bucket/run")
-    (folder,) = spool.iterdir()
+    (folder,) = spool.glob("[!.]*")
     assert f"is in {folder}" in result.stderr
     assert steps_in(folder) == [1]
 

@@ -32,7 +32,7 @@ def test_an_outage_holds_no_embedding_up_and_the_config_goes_last(store, spool):
         store.go_down()
         for step in (1, 2, 3):
             writer.write_embedding("words", step, np.eye(3) * step)
-        (folder,) = spool.iterdir()
+        (folder,) = spool.glob("[!.]*")
         assert listed(folder) == [1, 2, 3]
         store.come_back()
     names = [name for name, _ in store.uploads if "tfevents" not in name]

@@ -1,98 +1,185 @@
-"""A run's folder behind an fsspec URL, as one uploader sees it.
+"""A run's folder behind an fsspec URL, and the dead writers' spools that belong in it.
 
-Its errors are `OSError`s that hold no credentials. Other threads make no request but `read`
-and `probe`.
+Its errors are `OSError`s that hold no keys. Only the uploader's thread changes it; the writer's
+worker calls `read` and `orphans`.
 """
 
 from __future__ import annotations
 
 import contextlib
 import errno
+import multiprocessing.util
 import threading
-from collections.abc import Callable, Iterable
+import time
+from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from asynclog._core.config import as_timeout
+from asynclog._core.remote.orphans import FoundSpool, SpoolError, spools_in
+from asynclog._core.remote.spool import Spool
+from asynclog._core.sink import Status
+from asynclog._core.worker import start_thread
 from asynclog._io.storage import RemoteStorage
 from asynclog._io.urls import StorageOptions, redact
-from asynclog._util.forks import holding_back_forks
+from asynclog._util.forks import holding_back_forks, reset_after_fork
 from asynclog.errors import InvalidValueError
 
 Result = TypeVar("Result")
-# Given the names that exist and a wanted one, gives a name that sorts after them.
-NextName = Callable[[Iterable[str], str], str]
 
-# The files that a writer reads back, and so has to ask for by name where it may not list.
-_READ_BACK = frozenset({"projector_config.pbtxt"})
+# A missing bucket, refused keys, a missing package or wrong option, and an uploader that is gone.
+PERMANENT_ERRNOS = frozenset((errno.ENOENT, errno.EACCES, errno.EINVAL, errno.ECANCELED))
+_BUSY_SECONDS = 30.0  # how long a writer waits for another process that is uploading a spool
+_RUNS_AT_EXIT = 64
 
 
 class RemoteFolder:
-    def __init__(self, url: str, next_name: NextName, options: StorageOptions | None) -> None:
+    def __init__(
+        self, url: str, options: StorageOptions | None, spool: Spool, status: Status
+    ) -> None:
         self.name = redact(url)
+        self.is_connected = False
+        self.is_stopped = False  # set from any thread, to end `adopt` early
+        self.passed_over: set[Path] = set()  # spools that were reported, and are not tried again
         self._url = url
-        self._next_name = next_name
         self._options = dict(options or {})
+        self._spool = spool
+        self._status = status
         self._storage: RemoteStorage | None = None
         self._has_tried = False
-        self._may_list = True
-        self.first_listing: frozenset[str] | None = None  # what earlier runs left here
-        self._last_segment: tuple[str, str] | None = None  # its local and its remote name
+        self._names: set[str] | None = None  # what earlier writers left; None if it is unlisted
+        self._may_read = True
 
     def connect(self) -> None:
-        self._request(lambda storage: None)
+        """Upload what dead writers left for this run, and see which files it has.
 
-    def probe(self) -> None:
-        """Make a request, to see whether the store answers. Call only after `connect`."""
-        if self.first_listing is None:
-            raise OSError(errno.ENOTCONN, f"{self.name} has not been reached")
-        self.read(".asynclog-probe")
+        Until this has succeeded, nothing of the writer's own may go up: a running TensorBoard
+        would miss the segments that come late.
+        """
+        if self.is_connected:
+            return
+        # A back end imports modules until its first request is done.
+        with contextlib.nullcontext() if self._has_tried else holding_back_forks():
+            self._has_tried = True
+            self._request(self._list)
+        adopted = self.adopt(self.orphans())
+        if adopted is not None and self._names is not None:
+            self._request(self._list)
+        self._spool.sort_after(self._names or adopted or ())
+        self.is_connected = True
 
-    def put(self, source: Path, name: str, is_segment: bool) -> None:
-        self._request(
-            lambda storage: storage.upload(
-                str(source), self._segment_name(name) if is_segment else name
-            )
-        )
+    def put(self, name: str) -> None:
+        """Upload a file of the writer's own spool."""
+        source, target = str(self._spool.path / name), self._spool.place.remote_name(name)
+        self._request(lambda storage: storage.upload(source, target))
 
     def read(self, name: str) -> bytes | None:
-        """Call only after `connect` has succeeded."""
+        """A file that an earlier writer left. Call only after `connect`."""
+        if self._names is not None and name.partition("/")[0] not in self._names:
+            return None
+        if not self._may_read:
+            reason = f"the keys may not read, so {name} would replace that of an earlier run"
+            raise PermissionError(errno.EACCES, f"{self.name}: {reason}")
         try:
             return self._request(lambda storage: storage.read(name))
         except PermissionError:
-            if self._may_list:
+            if self._names is not None:
                 raise
-            return None  # the keys may only write
+            return None  # how S3 tells keys that may not list that a file is missing
+
+    def probe(self) -> None:
+        """Make a request, to see whether the store answers."""
+        if not self.is_connected:
+            raise OSError(errno.ENOTCONN, f"{self.name} has not been reached")
+        with contextlib.suppress(PermissionError):
+            self._request(lambda storage: storage.read(".asynclog-probe"))
+
+    def orphans(self) -> list[FoundSpool]:
+        """The spools of dead writers that may be for this run or one below it. Makes no request."""
+        try:
+            found = spools_in(self._spool.path.parent, self._spool.place.url)
+        except OSError:  # if that matters, the writer's own spool fails too
+            return []
+        return [
+            each
+            for each in found
+            if each.path not in self.passed_over
+            and each.may_belong_to(self._spool.place)
+            and each.is_writer_alive() is False
+        ]
+
+    def adopt(self, orphans: list[FoundSpool], *, may_retry: bool = True) -> list[str] | None:
+        """Upload these. Gives the names of their files, or None if there were no spools.
+
+        A spool that fails is reported and stays. But with `may_retry`, an outage is raised.
+        """
+        names = []
+        for orphan in orphans:
+            try:
+                names += self._request(partial(self._adopt, orphan))
+            except SpoolError as error:
+                self._report(orphan, str(error))
+            except OSError as error:
+                if self.is_stopped or (may_retry and error.errno not in PERMANENT_ERRNOS):
+                    raise
+                self._report(orphan, self.reason(error))
+        return names if orphans else None
+
+    def _report(self, orphan: FoundSpool, reason: str) -> None:
+        self.passed_over.add(orphan.path)
+        self._status.warnings.add(
+            ("orphan", orphan.path),
+            f"{orphan.path}, which another writer left, was not uploaded to {self.name}: "
+            f"{reason}; `asynclog sync` tries again",
+        )
 
     def reason(self, error: OSError) -> str:
         """What went wrong, for a message that names the URL already."""
         return (error.strerror or str(error)).removeprefix(f"{self.name}: ")
 
+    def _adopt(self, orphan: FoundSpool, storage: RemoteStorage) -> list[str]:
+        def check_not_stopped() -> None:
+            if self.is_stopped:
+                raise OSError(errno.ECANCELED, "uploading has stopped")
+
+        def note_progress(size: int) -> None:
+            self._status.delivered_at = time.monotonic()
+            check_not_stopped()
+
+        path = orphan.path_below(self._spool.place, storage)
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while path is not None and time.monotonic() < deadline:
+            names = orphan.upload(storage.below(path) if path else storage, note_progress)
+            if names is not None:
+                return names
+            check_not_stopped()
+            time.sleep(0.05)
+        self.passed_over.add(orphan.path)  # it is another run's, or in other hands
+        return []
+
+    def _list(self, storage: RemoteStorage) -> None:
+        try:
+            self._names = set(storage.list_names())
+        except PermissionError:
+            self._may_read = storage.check_writable()  # only an upload proves the keys useless
+
     def _request(self, request: Callable[[RemoteStorage], Result]) -> Result:
         try:
-            return request(self._connected())
+            if self._storage is None:
+                self._storage = self._open()
+            return request(self._storage)
         except OSError:
             if threading.main_thread().is_alive():
                 raise
-        self._reopen_for_exit()
-        return request(self._connected())
-
-    def _connected(self) -> RemoteStorage:
-        has_tried, self._has_tried = self._has_tried, True
-        with contextlib.nullcontext() if has_tried else holding_back_forks():
-            if self._storage is None:
-                self._storage = self._open()
-            if self.first_listing is None:
-                self.first_listing = self._list(self._storage)
-        return self._storage
-
-    def _list(self, storage: RemoteStorage) -> frozenset[str]:
-        try:
-            return frozenset(storage.list_names())
-        except PermissionError:
-            storage.check_writable()  # only an upload proves that the keys are of no use
-            self._may_list = False
-            return _READ_BACK
+        # By now other exit handlers may have closed the connection, and the loop's executor.
+        self._storage = self._open(skip_instance_cache=True)
+        loop = getattr(self._storage.filesystem, "loop", None)
+        if loop is not None:
+            loop.set_default_executor(_InlineExecutor())
+        return request(self._storage)
 
     def _open(self, **options: object) -> RemoteStorage:
         try:
@@ -100,22 +187,51 @@ class RemoteFolder:
         except InvalidValueError as error:
             raise OSError(errno.EINVAL, str(error)) from None
 
-    def _reopen_for_exit(self) -> None:
-        """By now other exit handlers may have closed the connection, and the loop's executor."""
-        self._storage = self._open(skip_instance_cache=True)
-        if loop := getattr(self._storage.filesystem, "loop", None):
-            loop.set_default_executor(_InlineExecutor())
 
-    def _segment_name(self, local_name: str) -> str:
-        """The local name, unless an earlier run with a clock that was ahead sorts after it.
+# The latest runs of this process, closed ones too, each as what it takes to reach it again.
+_runs: deque[tuple[str, StorageOptions, Path, set[Path], float]] = deque(maxlen=_RUNS_AT_EXIT)
+reset_after_fork(RemoteFolder, lambda _: _runs.clear())
 
-        A retry gets the same name, since the attempt that seemed to fail may have got through.
-        """
-        last = self._last_segment
-        if last is None or last[0] != local_name:
-            earlier = last[1:] if last else self.first_listing or ()
-            last = self._last_segment = local_name, self._next_name(earlier, local_name)
-        return last[1]
+
+def adopt_at_exit(folder: RemoteFolder, close_timeout: float) -> None:
+    """Have the exit upload what dead children leave below this run, even if it was never used."""
+    root = folder._spool.path.parent
+    _runs.append((folder._url, folder._options, root, folder.passed_over, close_timeout))
+
+
+def _adopt_for_children() -> None:
+    for url, options, root, passed_over, close_timeout in list(_runs):
+        status, spool = Status(), Spool(root, url, options)
+        folder = RemoteFolder(url, options, spool, status)
+        folder.passed_over = passed_over
+        # A spool that names no writer was given up, and its writer has said so.
+        orphans = [
+            each
+            for each in folder.orphans()
+            if each.place and each.place.writer and each.place.url != spool.place.url
+        ]
+        if not orphans:
+            continue
+        adopt = partial(folder.adopt, orphans, may_retry=False)
+        status.delivered_at = time.monotonic()
+        thread = start_thread(adopt, "asynclog-uploader")
+        if thread is None:
+            adopt()
+        while thread is not None and thread.is_alive():
+            seconds_left = status.delivered_at + close_timeout - time.monotonic()
+            if seconds_left <= 0:
+                for orphan in filter(lambda each: each.path.exists(), orphans):
+                    folder._report(orphan, "the store gave no answer")
+                break
+            thread.join(as_timeout(seconds_left))
+        status.warnings.emit_without_raising()
+
+
+# The first hook runs while threads can still start. The second runs after `multiprocessing` has
+# ended the workers of the pools that are left.
+with contextlib.suppress(AttributeError, RuntimeError):
+    threading._register_atexit(_adopt_for_children)  # type: ignore[attr-defined]
+multiprocessing.util.Finalize(None, _adopt_for_children, exitpriority=-1)
 
 
 class _InlineExecutor(ThreadPoolExecutor):

@@ -10,20 +10,19 @@ import contextlib
 import errno
 import importlib.util
 import math
-import os
-import re
 import sys
 import time
-import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Protocol
 
+from asynclog._core.config import as_timeout
 from asynclog._core.files import AppendFile, FolderSink
 from asynclog._core.records import Chunk
-from asynclog._core.remote.remote_folder import NextName, RemoteFolder
-from asynclog._core.remote.uploader import Upload, Uploader
+from asynclog._core.remote.remote_folder import PERMANENT_ERRNOS, RemoteFolder, adopt_at_exit
+from asynclog._core.remote.spool import Spool, spool_root
+from asynclog._core.remote.uploader import ORPHANS, Upload, Uploader
 from asynclog._core.side_files import Folder
 from asynclog._core.sink import Sink
 from asynclog._core.worker import Worker
@@ -35,13 +34,15 @@ _SEGMENT_BYTES = 8 * 2**20
 # A program must be able to start during an outage.
 _PREPARE_SECONDS = 5.0
 _PREAMBLE_BYTES = 256  # at most, with the purge markers
-# A missing bucket, refused keys, a missing package or wrong option, and an uploader that is gone.
-_PERMANENT_ERRNOS = frozenset((errno.ENOENT, errno.EACCES, errno.EINVAL, errno.ECANCELED))
 
 
 class SpoolSettings(Protocol):
     """The writer's settings that concern a URL."""
 
+    @property
+    def enabled(self) -> bool: ...
+    @property
+    def close_timeout(self) -> float: ...
     @property
     def max_file_bytes(self) -> int | None: ...
     @property
@@ -55,19 +56,19 @@ class SpoolSettings(Protocol):
 
 
 class SpoolSink(Sink):
-    """Wraps the sink of the spool's folder. Owns when a segment ends, and the spool's bound.
+    """Writes to the spool's own sink, ends its segments, and keeps it within its bound.
 
     `make_folder(directory, max_file_bytes, on_finished)` makes that sink.
     """
 
     noun = "event"
+    works_at_close = True  # a parent that wrote nothing still uploads for its children
 
     def __init__(
         self,
         url: str,
         config: SpoolSettings,
         upload_worker: Worker,
-        next_name: NextName,
         make_folder: Callable[[Path, int, Callable[[AppendFile], None]], FolderSink],
     ) -> None:
         if importlib.util.find_spec("fsspec") is None:
@@ -75,11 +76,14 @@ class SpoolSink(Sink):
         self._config = config
         # Several segments fit in the spool, so that writing goes on while one is uploaded.
         segment_bytes = min(config.max_file_bytes or _SEGMENT_BYTES, config.max_spool_bytes / 4)
-        spool = _spool_directory(urls.redact(url), config)
-        self._files = make_folder(spool, math.ceil(min(segment_bytes, 2**40)), self._upload_segment)
+        max_bytes = math.ceil(min(segment_bytes, 2**40))
+        self._spool = Spool(spool_root(config.spool_dir), url, config.storage_options)
+        self._files = make_folder(self._spool.path, max_bytes, self._upload_segment)
         super().__init__(self._files.status)
-        self._remote = RemoteFolder(url, next_name, config.storage_options)
-        self._uploader = Uploader(spool, self._remote, self.status, upload_worker)
+        self._remote = RemoteFolder(url, config.storage_options, self._spool, self.status)
+        self._uploader = Uploader(self._spool, self._remote, self.status, upload_worker)
+        if config.enabled:
+            adopt_at_exit(self._remote, config.close_timeout)
         self._segment_ends_at = math.inf
         self._remembered: dict[str, bytes | None] = {}  # the files that `read_file` was asked for
 
@@ -97,12 +101,12 @@ class SpoolSink(Sink):
 
     def open(self) -> None:
         """Makes no file, as a segment with no records would be uploaded for nothing."""
-        with self._uploader.spool_lock:
+        with self._making_files():
             self._files.check()
-        self._uploader.remove_empty_folders()
+        self._spool.remove_if_empty()
         with contextlib.suppress(concurrent.futures.TimeoutError):
             error = self._uploader.watch(0).exception(_PREPARE_SECONDS)
-            if isinstance(error, OSError) and error.errno in _PERMANENT_ERRNOS:
+            if isinstance(error, OSError) and error.errno in PERMANENT_ERRNOS:
                 reason = f"cannot use {self._remote.name}: {self._remote.reason(error)}"
                 raise OSError(error.errno, reason)
 
@@ -123,7 +127,7 @@ class SpoolSink(Sink):
             self._wait_for_room(chunk.size)
         if self._files.file_size is None and not self._uploader.pending_bytes:
             self._files.forget_unsynced()  # they are all uploaded, and gone
-        with self._uploader.spool_lock:
+        with self._making_files():
             self._files.write(chunk)
         if self._files.file_size is not None and self._segment_ends_at == math.inf:
             self._segment_ends_at = time.monotonic() + self._config.upload_interval
@@ -132,32 +136,45 @@ class SpoolSink(Sink):
     def discard(self, chunk: Chunk) -> bool:
         return self._files.discard(chunk)
 
+    def catch_up(self, patience: float) -> None:
+        """Return once the store holds all that dead writers of this run left on this machine.
+
+        Raises:
+            OSError: The store has failed, or taken nothing for `patience` seconds.
+        """
+        if self._remote.is_connected:
+            return
+        connected = self._uploader.watch(0)
+        while not concurrent.futures.wait([connected], as_timeout(patience)).done:
+            if time.monotonic() - self.status.delivered_at > patience:
+                raise OSError(errno.ETIMEDOUT, f"the store gave no answer in {patience:g} s")
+        connected.result()
+
     def read_file(self, name: str) -> bytes | None:
         """Only what an earlier run left needs the network, so an outage rarely holds this up."""
         if name not in self._remembered:
-            if self._remote.first_listing is None:
-                self._uploader.watch(0).result()
-            exists = name.partition("/")[0] in (self._remote.first_listing or ())
-            self._remembered[name] = self._remote.read(name) if exists else None
+            self.catch_up(math.inf)
+            self._remembered[name] = self._remote.read(name)
         return self._remembered[name]
 
     def write_files(self, files: Mapping[str, bytes], *, is_retry: bool) -> None:
         self._wait_for_room(sum(map(len, files.values())))
-        with self._uploader.spool_lock:
+        with self._making_files():
             self._files.write_files(files, is_retry=is_retry)
-            self._uploader.add(*(Upload(name, len(files[name]), False) for name in files))
+            self._uploader.add(*(Upload(name, len(files[name])) for name in files))
         self._remembered.update({name: files[name] for name in self._remembered.keys() & files})
 
     def is_usable(self) -> bool:
         try:
             self._remote.probe()
-            with self._uploader.spool_lock:
+            with self._making_files():
                 self._files.check()
                 return self._uploader.failure is None and self._files.is_usable()
         except OSError:
             return False
 
     def sync(self) -> None:
+        self._spool.sync()
         self._files.sync()
 
     def run_timer(self, now: float) -> float:
@@ -170,28 +187,43 @@ class SpoolSink(Sink):
         if sys.is_finalizing() and (self._files.file_size or self._uploader.pending_bytes):
             raise OSError(errno.ECANCELED, "Python is exiting")  # the uploader's thread is gone
         self._files.finish_file()
-        return self._uploader.watch() if self._uploader.pending_bytes else None
+        if is_final and not sys.is_finalizing() and self._remote.orphans():
+            self._uploader.add(ORPHANS)
+        elif not self._uploader.pending_bytes:
+            return None
+        return self._uploader.watch()
 
     def close(self) -> None:
         self._uploader.stop()
-        self._files.close()
-        if not sys.is_finalizing():
-            self._uploader.remove_empty_folders()
+        try:
+            self._files.close()
+        finally:
+            if not sys.is_finalizing():
+                self._spool.close()
 
     def abort(self) -> str:
         self._uploader.stop()
-        if not self._uploader.pending_bytes and self._files.file_size is None:
-            return ""
-        return self._uploader.whereabouts()
+        self._spool.give_up()
+        if self._uploader.pending_bytes or self._files.file_size is not None:
+            return f"{self._uploader.whereabouts()}, for the next writer or `asynclog sync`"
+        if self._uploader.has_orphans:
+            return f"what its children left is in {self._spool.path.parent}, for `asynclog sync`"
+        return ""
 
     def patience(self, error: OSError) -> float:
-        return 0.0 if error.errno in _PERMANENT_ERRNOS else super().patience(error)
+        return 0.0 if error.errno in PERMANENT_ERRNOS else super().patience(error)
 
     def disown(self) -> None:
         self._files.disown()
 
+    @contextlib.contextmanager
+    def _making_files(self) -> Iterator[None]:
+        with self._spool.lock:
+            self._spool.prepare()
+            yield
+
     def _upload_segment(self, file: AppendFile) -> None:
-        self._uploader.add(Upload(file.path.name, file.size, is_segment=True))
+        self._uploader.add(Upload(file.path.name, file.size))
         self._segment_ends_at = math.inf
 
     def _wait_for_room(self, size: int) -> None:
@@ -207,12 +239,3 @@ class SpoolSink(Sink):
                     f"the spool is full (max_spool_bytes={self._config.max_spool_bytes}): "
                     + self._uploader.whereabouts(),
                 )
-
-
-def _spool_directory(safe_url: str, config: SpoolSettings) -> Path:
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.join("~", ".cache")
-    root = config.spool_dir or os.path.join(cache, "asynclog", "spool")
-    # A folder whose name has "tfevents" in it would break TensorBoard.
-    label = re.sub(r"[^A-Za-z0-9_.]+", "-", safe_url).replace("tfevents", "events")[-120:]
-    name = f"{label.strip('-.')}.{time.strftime('%Y%m%d-%H%M%S')}.{uuid.uuid4().hex[:8]}"
-    return Path(os.path.expanduser(root), name).absolute()

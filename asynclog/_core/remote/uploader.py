@@ -9,16 +9,15 @@ import contextlib
 import errno
 import itertools
 import math
-import os
 import random
 import sys
 import threading
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass
-from pathlib import Path
 
 from asynclog._core.remote.remote_folder import RemoteFolder
+from asynclog._core.remote.spool import Spool
 from asynclog._core.sink import Status
 from asynclog._core.worker import Worker
 from asynclog._io.streams import as_os_error
@@ -32,34 +31,39 @@ _jitter = random.SystemRandom()
 class Upload:
     name: str  # relative to the spool, with `/`
     size: int
-    is_segment: bool
+
+
+# Takes a turn in the queue like a file, and stands for the spools of dead children.
+ORPHANS = Upload("", 0)
 
 
 class Uploader:
-    """Owns the files that wait in the spool, and the futures of those who wait for them.
+    """The queue of the files that wait in a spool, and the futures of those who wait for them.
 
-    `_lock` guards every field, and is not held during an upload. `spool_lock` is taken first where
-    both are needed.
+    `_lock` guards the queue, its size and the watchers, and is not held during an upload. The
+    spool's lock is taken first where both are needed. Only `step` changes the backoff.
     """
 
-    def __init__(self, spool: Path, remote: RemoteFolder, status: Status, worker: Worker) -> None:
+    def __init__(self, spool: Spool, remote: RemoteFolder, status: Status, worker: Worker) -> None:
         self._spool = spool
         self._remote = remote
         self._status = status
         self._worker = worker
-        # Hold this to make a file in the spool, so that neither it nor its folder is cleared away.
-        self.spool_lock = threading.RLock()
         self._lock = threading.Lock()
         self._queue: dict[str, Upload] = {}
         self._watchers: dict[Future[None], set[str]] = {}  # the names that each still waits for
-        self._stopped = self._wants_connection = False
+        self._wants_connection = False
         self._delay = self._retry_at = 0.0
         self.failure: OSError | None = None  # of the last attempt
         self.pending_bytes = 0
 
+    @property
+    def has_orphans(self) -> bool:
+        return ORPHANS.name in self._queue
+
     def connect_soon(self) -> None:
         """Reach the URL before there is anything to upload, so that a mistake shows early."""
-        if self._remote.first_listing is None:
+        if not self._remote.is_connected:
             self._wants_connection = True
             self._worker.call(self)
 
@@ -67,7 +71,8 @@ class Uploader:
         """A new version of a file takes the old one's place, behind the files that it refers to."""
         with self._lock:
             for upload in uploads:
-                if replaced := self._queue.pop(upload.name, None):
+                replaced = self._queue.pop(upload.name, None)
+                if replaced is not None:
                     self.pending_bytes -= replaced.size
                 self._queue[upload.name] = upload
                 self.pending_bytes += upload.size
@@ -81,14 +86,14 @@ class Uploader:
         future: Future[None] = Future()
         with self._lock:
             self._watchers[future] = set(itertools.islice(self._queue, count))
-        if self._stopped:
+        if self._remote.is_stopped:
             self._cancel_watchers()
         else:
             self._worker.call(self)
         return future
 
     def stop(self) -> None:
-        self._stopped = True
+        self._remote.is_stopped = True
         # At the very end, Python has stopped the thread, perhaps while it held the lock.
         if not sys.is_finalizing():
             self._cancel_watchers()
@@ -96,19 +101,15 @@ class Uploader:
                 self._worker.call(self)
 
     def whereabouts(self) -> str:
-        reason = "" if (failure := self.failure) is None else f" ({self._remote.reason(failure)})"
-        return f"what could not be uploaded to {self._remote.name}{reason} is in {self._spool}"
-
-    def remove_empty_folders(self) -> None:
-        with self.spool_lock:
-            for folder, _, _ in os.walk(self._spool, topdown=False):
-                with contextlib.suppress(OSError):
-                    os.rmdir(folder)
+        failure, path = self.failure, self._spool.path
+        reason = "" if failure is None else f" ({self._remote.reason(failure)})"
+        return f"what could not be uploaded to {self._remote.name}{reason} is in {path}"
 
     def step(self) -> float | None:
         with self._lock:
-            upload, present = next(iter(self._queue.values()), None), list(self._watchers)
-        if self._stopped or sys.is_finalizing():
+            upload = next(iter(self._queue.values()), None)
+            present = list(self._watchers)  # only these are told if this attempt fails
+        if self._remote.is_stopped or sys.is_finalizing():
             return None
         if not (upload or present or self._wants_connection):
             return math.inf
@@ -126,37 +127,48 @@ class Uploader:
             self._delay = min(2 * self._delay or _FIRST_DELAY, _LONGEST_DELAY)
             self._retry_at = time.monotonic() + self._delay * _jitter.uniform(0.75, 1.0)
             return self._retry_at
-        self.failure, self._wants_connection, self._delay, self._retry_at = None, False, 0.0, 0.0
+        self.failure = None
+        self._wants_connection = False
+        self._delay = self._retry_at = 0.0
         with self._lock:
             satisfied = [future for future, names in self._watchers.items() if not names]
         self._complete(satisfied, None)
         return 0.0
 
     def _attempt(self, upload: Upload | None) -> None:
-        if upload is None:
+        if upload is ORPHANS:
+            self._remote.adopt(self._remote.orphans(), may_retry=False)
+        else:
             self._remote.connect()
+        if upload is None:
             return
-        path = self._spool / upload.name
-        if path.exists():
-            self._remote.put(path, upload.name, upload.is_segment)
-        else:  # the rest must still go up
-            self._status.warnings.add("vanished", f"{path} was deleted before it could be uploaded")
-        self._status.delivered_at = time.monotonic()
+        if upload is not ORPHANS:
+            self._put(upload.name)
         self._clear_away(upload)
 
+    def _put(self, name: str) -> None:
+        path = self._spool.path / name
+        if path.exists():
+            self._remote.put(name)
+        else:  # the rest must still go up
+            message = f"{path} was deleted before it could be uploaded"
+            self._status.warnings.add("vanished", message, is_loss=True)
+        self._status.delivered_at = time.monotonic()
+
     def _clear_away(self, upload: Upload) -> None:
-        with self.spool_lock:
+        with self._spool.lock:
             if self._queue[upload.name] is not upload:
                 return  # a newer version waits under this name
-            with contextlib.suppress(OSError):  # uploading it again would not help
-                (self._spool / upload.name).unlink()
+            if upload is not ORPHANS:
+                with contextlib.suppress(OSError):  # uploading it again would not help
+                    (self._spool.path / upload.name).unlink()
             with self._lock:
                 del self._queue[upload.name]
                 self.pending_bytes -= upload.size
                 for names in self._watchers.values():
                     names.discard(upload.name)
         if not self._queue:
-            self.remove_empty_folders()
+            self._spool.remove_if_empty()
 
     def _cancel_watchers(self) -> None:
         self._complete(list(self._watchers), OSError(errno.ECANCELED, "uploading has stopped"))
