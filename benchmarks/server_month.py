@@ -29,7 +29,7 @@ from tests.metrics.clocked import EPOCH, step_at, worker
 from tests.support.tensorboard import LOADERS, TensorBoard
 
 DAY, DAYS, KEEP = 86_400, 30, timedelta(days=7)
-INTERVAL, WORKERS, REQUESTS = 200, 2, 100  # the last is for each worker and interval
+INTERVAL, WORKERS, REQUESTS = 400, 2, 100  # the last is for each worker and interval
 BURST_ERRORS, BURSTS_A_DAY = 40, 3
 LOOKS = (7, 14, 21, 28, 30)  # the days at whose ends someone opens TensorBoard
 
