@@ -10,14 +10,14 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
 
 from typing_extensions import Self
 
 from asynclog._metrics import inputs, merge_notes
-from asynclog._metrics.charts import Charts
+from asynclog._metrics.charts import TAGS_PER_EVENT, Charts, in_parts
 from asynclog._metrics.series import (
     Counter,
     Gauge,
@@ -44,8 +44,6 @@ __all__ = ["Aggregator", "Metrics"]
 
 # An array this long is summarised before the lock is taken, so that other threads do not wait.
 _LARGE_ARRAY = 4096
-# An `Aggregator` gives the loop a turn after this many tags, which is about a millisecond.
-_TAGS_PER_TURN = 100
 _LONGEST_INTERVAL = 2.0**40  # seconds; an infinite one is held to this
 # The year 2001 as a clock step, in each unit.
 _FIRST_SECOND, _FIRST_MILLISECOND = 10**9, 10**12
@@ -176,22 +174,28 @@ class _Gatherer:
         number = value if type(value) is float else inputs.as_number(tag, value)
         table = self._table
         with table.lock:
-            series = table.series_for(kind, tag)
+            # The first line is the usual case, without the cost of a call.
+            series: Any = table.series.get(tag) if type(tag) is str else None
+            if type(series) is not kind:
+                series = table.series_for(kind, tag)
             if series is not None:
                 series.add(number)
                 return
         table.warnings.emit()
 
-    def _observe_weighted(self, tag: str, value: object, weight: object) -> None:
-        number, share = inputs.as_number(tag, value), inputs.as_number(tag, weight)
+    def _observe_weighted(self, tag: str, value: Any, weight: object) -> None:
+        number = value if type(value) is float else inputs.as_number(tag, value)
+        share = inputs.as_number(tag, weight)
         if not (0 < share <= LARGEST and abs(number) <= LARGEST):
             self._observe_array(tag, number, share)  # which knows the special cases
             return
-        with self._table.lock:
-            series = self._table.series_for(Observations, tag)
+        table = self._table
+        with table.lock:
+            series = table.series_for(Observations, tag)
             if series is not None:
                 series.add_weighted(number, share)
-        self._table.warnings.emit()
+                return
+        table.warnings.emit()
 
     def _observe_array(self, tag: str, value: object, weight: object) -> None:
         numbers, weights, nonfinite = inputs.as_weighted_numbers(tag, value, weight)
@@ -268,15 +272,20 @@ class Metrics(_Gatherer):
         for tag, series in state.items():
             self._table.enter(tag, series)
 
-    # A writer calls `take`, `_draft` on the result and, if the write is refused, `_put_back`.
+    # A writer calls `take`, then `_parts` and `_draft` on the result, and `_put_back` if need be.
 
-    def _draft(self, prefix: str, check: Callable[[str, str], None], note: Note) -> Draft | None:
-        series = self._table.series
-        charts = Charts(series, list(series), self._stats, self._histograms, goes_back=True)
-        return charts._draft(prefix, check, note)
+    def _parts(self) -> list[Sequence[str]]:
+        return in_parts(list(self._table.series)) or [[]]  # even then, the prefix is checked
 
-    def _put_back(self, taken: Metrics) -> None:
-        self._table.put_back(taken._table)
+    def _draft(
+        self, tags: Sequence[str], prefix: str, check: Callable[[str, str], None], note: Note
+    ) -> Draft | None:
+        charts = Charts(self._table.series, tags, self._stats, self._histograms, goes_back=True)
+        return charts._draft(tags, prefix, check, note)
+
+    def _put_back(self, taken: Metrics, tags: Sequence[str] | None = None) -> None:
+        series = taken._table.series
+        self._table.put_back(series if tags is None else {tag: series[tag] for tag in tags})
 
 
 class _Step(NamedTuple):
@@ -440,7 +449,7 @@ class Aggregator(_Gatherer):
             return
         if held is not None and stands_still:
             step, self._began_at = held.step, held.began_at
-            self._table.put_back(held.table)
+            self._table.put_back(held.table.series)
         elif held is not None:
             self._unwritten.append(self._write(held))
         if is_last:
@@ -522,7 +531,7 @@ class Aggregator(_Gatherer):
         """Hand a step to the writer, in pieces between which the loop can have a turn."""
         for index, (tag, earlier) in enumerate(self._charted.items(), 1):
             taken.table.enter_idle(tag, earlier)
-            if index % _TAGS_PER_TURN == 0:
+            if index % TAGS_PER_EVENT == 0:
                 yield
         self._charted = taken.table.series
         self._derive_counters(taken)
@@ -530,9 +539,8 @@ class Aggregator(_Gatherer):
         tables = [tag for tag, series in self._charted.items() if isinstance(series, Sample)]
         others = [tag for tag, series in self._charted.items() if not isinstance(series, Sample)]
         for tags, interval in ((others, taken.interval), (tables, None)):
-            for start in range(0, len(tags), _TAGS_PER_TURN):
+            for some in in_parts(tags):
                 yield
-                some = tags[start : start + _TAGS_PER_TURN]
                 charts = Charts(self._charted, some, self._stats, self._histograms, interval)
                 try:
                     self._writer.nowait.write_metrics((taken.step, taken.end_ms / 1000), charts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
@@ -199,10 +200,10 @@ class AsyncEventWriter(AsyncWriter):
                 await log.put(record)
 
     async def write_metrics(self, step: Step, metrics: Gathered, *, prefix: str = "") -> None:
-        """Write what a `Metrics` has gathered as one event, and leave it empty.
+        """Write what a `Metrics` has gathered and leave it empty.
 
-        If the event is refused, or the call is cancelled before it is accepted, all goes back
-        into `metrics`.
+        Up to 100 tags are one event, and other tasks get a turn between events. If one is refused,
+        or the call is cancelled before it is accepted, its values go back into `metrics`.
 
         Args:
             metrics: A `Metrics`. Its statistics become scalars, histograms and tables.
@@ -210,9 +211,13 @@ class AsyncEventWriter(AsyncWriter):
         """
         log = self._handle
         if log.enabled:
-            with log.taking(step, metrics, prefix) as record:
-                if record is not None:
-                    await log.put(record)
+            with log.taking(step, metrics, prefix) as parts:
+                for make_record in parts:
+                    if make_record is not parts[0]:
+                        await asyncio.sleep(0)
+                    record = make_record()
+                    if record is not None:
+                        await log.put(record)
         elif hasattr(metrics, "_put_back"):
             metrics.take()
 

@@ -25,7 +25,12 @@ class Gathered(Protocol):
 
     def take(self) -> Self: ...
 
-    def _put_back(self, taken: Self) -> None: ...
+    def _put_back(self, taken: Self, tags: Sequence[str]) -> None: ...
 
-    def _draft(self, prefix: str, check: Callable[[str, str], None], note: Note) -> Draft | None:
-        """The event of what `take` gave, without the tags that `check(tag, kind)` refuses."""
+    def _parts(self) -> Sequence[Sequence[str]]:
+        """The tags of each event."""
+
+    def _draft(
+        self, tags: Sequence[str], prefix: str, check: Callable[[str, str], None], note: Note
+    ) -> Draft | None:
+        """One event of what `take` gave, without the tags that `check(chart, kind)` refuses."""

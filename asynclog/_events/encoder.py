@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -70,11 +70,11 @@ class EventEncoder:
             values = {check_tag(tag): value for tag, value in flat.items()}
             return self._scalar_record(wall_time, step, values) if values else None
 
-    def metrics_draft(self, taken: Gathered, prefix: Any) -> Draft | None:
+    def metrics_draft(self, taken: Gathered, tags: Sequence[str], prefix: Any) -> Draft | None:
         """A tag that holds another kind already is left out, with a warning."""
         scalar.flatten({}, prefix)  # which checks the prefix
         prefix = prefix and check_tag(prefix).removesuffix("/") + "/"
-        return taken._draft(prefix, self.tags.check, self._note)
+        return taken._draft(tags, prefix, self.tags.check, self._note)
 
     def submit(self, step: Any, make_draft: Callable[..., Draft], *inputs: Any) -> Record:
         """The record of `make_draft(*inputs)`. The first input is the tag, if the kind has one."""
@@ -128,13 +128,9 @@ class EventEncoder:
     def _stamp(self, wall_time: float, step: int, draft: Draft) -> Record:
         if draft.saves_files and not self._has_folder:
             raise InvalidValueError(f"{draft.kind} are files in a run's folder; a stream has none")
-        if draft.kinds is None:
-            states = self.tags.claim(draft.tags, draft.kind)
-        else:
-            states = []
-            for kind in set(draft.kinds.values()):
-                tags = [tag for tag, its_kind in draft.kinds.items() if its_kind == kind]
-                states += self.tags.claim(tags, kind)
+        states = []
+        for kind, tags in (draft.tags_by_kind or {draft.kind: draft.tags}).items():
+            states += self.tags.claim(tags, kind)
         draft.wall_time, draft.step, draft.note = wall_time, step, self._note
         if draft.kind in (hparams.KIND, layout.KIND):
             self.has_hparams |= draft.kind == hparams.KIND

@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from asynclog._io import urls
 from asynclog._io.keys import guarded
 from asynclog._io.urls import Location
 from asynclog._summaries import hparams
-from asynclog._summaries.draft import reading_input, show
+from asynclog._summaries.draft import Draft, reading_input, show
 from asynclog.config import URL_SETTINGS, EventWriterConfig, refuse_settings
 from asynclog.errors import InvalidValueError, WriterClosedError
 from asynclog.meta import Step, resolve
@@ -163,8 +163,13 @@ class EventLog(Handle):
         self.encoder.retract(record)
 
     @contextlib.contextmanager
-    def taking(self, step: Step, metrics: Gathered, prefix: str) -> Iterator[Record | None]:
-        """What `metrics` has gathered, as a record. It goes back unless the record is accepted."""
+    def taking(
+        self, step: Step, metrics: Gathered, prefix: str
+    ) -> Iterator[list[Callable[[], Record | None]]]:
+        """What `metrics` has gathered, as functions that each make one record, to call in order.
+
+        Whatever is not in an accepted record by the end of the block goes back.
+        """
         if not hasattr(metrics, "_put_back"):
             raise InvalidValueError(
                 f"expected a Metrics, got {show(metrics)}; write_scalars takes a mapping"
@@ -173,20 +178,32 @@ class EventLog(Handle):
         with reading_input():
             step = resolve(step)
         taken = metrics.take()
-        draft, goes_back = None, True
+        parts = taken._parts()
+        drafts: list[Draft | None] = []  # of the parts so far
+
+        def make_record(tags: Sequence[str]) -> Record | None:
+            draft = self.encoder.metrics_draft(taken, tags, prefix)
+            drafts.append(draft)
+            if draft is None:
+                self.warnings.emit()  # of refused tags, which no write will emit
+                return None
+            draft.was_refused = True  # in case `submit` raises
+            record = self.encoder.submit(step, lambda: draft)
+            draft.was_refused = False
+            return record
+
         try:
-            draft = self.encoder.metrics_draft(taken, prefix)
-            record = None if draft is None else self.encoder.submit(step, lambda: draft)
-            goes_back = False
-            yield record
+            yield [partial(make_record, tags) for tags in parts]
         except WriterClosedError:
-            goes_back = True
+            drafts.pop()
             raise
         finally:
-            if goes_back or (draft is not None and draft.was_refused):
-                metrics._put_back(taken)
-        if draft is None:  # no write has emitted the warnings about refused tags
-            self.warnings.emit()
+            unsent = [tag for tags in parts[len(drafts) :] for tag in tags]
+            for tags, draft in zip(parts, drafts, strict=False):
+                if draft is not None and draft.was_refused:
+                    unsent += tags
+            if unsent:
+                metrics._put_back(taken, unsent)
 
     def last_events(self, size: int) -> Iterator[Event]:
         """Those of the run's last `size` bytes. This reads storage, and may raise `OSError`."""

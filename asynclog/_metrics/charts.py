@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 # NumPy would import this for the first histogram, on the worker, which must import nothing.
@@ -26,7 +27,9 @@ from asynclog._summaries.pacing import paced
 from asynclog.errors import InvalidValueError
 from asynclog.proto import Event
 
-_SERIES_BYTES = 1024  # a series' objects, apart from its numbers
+# The writer has to know each chart's kind and step. This many tags cost it about a millisecond.
+TAGS_PER_EVENT = 100
+_SERIES_BYTES = 2048  # a series' objects and the names of its charts, apart from its numbers
 
 
 @dataclasses.dataclass
@@ -40,13 +43,16 @@ class Charts:
     interval: merge_notes.Interval | None = None  # with it, the event has the notes for a merge
     goes_back: bool = False  # whether its values are kept for the next write if this is refused
 
-    # These two let an `Aggregator` pass it to `write_metrics`, like a `Metrics`.
+    # These three let an `Aggregator` pass it to `write_metrics`, like a `Metrics`.
 
     def take(self) -> Charts:
         return self
 
-    def _put_back(self, taken: Charts) -> None:
+    def _put_back(self, taken: Charts, tags: Sequence[str]) -> None:
         """The writer reports the loss."""
+
+    def _parts(self) -> list[Sequence[str]]:
+        return [self.tags]
 
     def scalars(self, tag: str) -> dict[str, float]:
         """The scalars of one series, by what follows its tag."""
@@ -71,42 +77,51 @@ class Charts:
         """A chart that the program fills itself takes the place of an automatic one."""
         return isinstance(self.series.get(chart), Gauge | Sample | Observations)
 
-    def _kinds(self, prefix: str, tag: str) -> dict[str, str]:
-        """The kind of each chart of a series. This computes no statistic."""
+    def _names(self, prefix: str, tag: str) -> dict[str, list[str]]:
+        """A series' charts, by kind. This computes no statistic."""
         series, name = self.series[tag], prefix + tag
+        if isinstance(series, Observations):
+            scalars = [f"{name}/{stat}" for stat in self._stats_of(tag, series)]
+            has_histogram = self.histograms and series.has_finite
+            return {scalar.KIND: scalars, histogram.KIND: [name] if has_histogram else []}
         if isinstance(series, Sample):
-            return {name: text.KIND}
-        if not isinstance(series, Observations):
-            return {name + suffix: scalar.KIND for suffix in self.scalars(tag)}
-        kinds = {f"{name}/{stat}": scalar.KIND for stat in self._stats_of(tag, series)}
-        if self.histograms and series.has_finite:
-            kinds[name] = histogram.KIND
-        return kinds
+            return {text.KIND: [name]}
+        return {scalar.KIND: [name + suffix for suffix in self.scalars(tag)]}
 
-    def _draft(self, prefix: str, check: Callable[[str, str], None], note: Note) -> Draft | None:
+    def _draft(
+        self, tags: Sequence[str], prefix: str, check: Callable[[str, str], None], note: Note
+    ) -> Draft | None:
         """A series is left out, with a note, if `check(chart, kind)` refuses one of its charts."""
-        kinds: dict[str, str] = {}
+        by_kind: dict[str, list[str]] = {scalar.KIND: [], histogram.KIND: [], text.KIND: []}
         accepted = []
         size = 0
-        for tag in self.tags:
-            series, charts = self.series[tag], self._kinds(prefix, tag)
+        for tag in tags:
+            series, names = self.series[tag], self._names(prefix, tag)
             try:
-                for chart, kind in charts.items():
-                    check(chart, kind)
+                for kind, charts in names.items():
+                    for chart in charts:
+                        check(chart, kind)
             except InvalidValueError as error:
                 note(prefix + tag, "refused", f"what {series.METHOD} gathered is dropped: {error}")
                 continue
-            if charts:
-                kinds |= charts
+            if any(names.values()):
+                for kind, charts in names.items():
+                    by_kind[kind] += charts
                 accepted.append(tag)
-                size += _SERIES_BYTES + series.nbytes
-        if not kinds:
+                size += _SERIES_BYTES + len(tag) + series.nbytes
+        if not accepted:
             return None
         inputs = dataclasses.replace(self, tags=accepted), prefix
-        draft = Draft("metrics", tuple(kinds), _encode, inputs, held_bytes=size)
-        draft.kinds = kinds
+        draft = Draft("metrics", (), _encode, inputs, held_bytes=size, label=prefix + accepted[0])
+        # Set afterwards, since the constructor would measure each, and `size` covers them.
+        draft.tags = tuple(itertools.chain(*by_kind.values()))
+        draft.tags_by_kind = by_kind
         draft.is_lost_if_refused = not self.goes_back
         return draft
+
+
+def in_parts(tags: Sequence[str]) -> list[Sequence[str]]:
+    return [tags[start : start + TAGS_PER_EVENT] for start in range(0, len(tags), TAGS_PER_EVENT)]
 
 
 def _encode(note: Note, charts: Charts, prefix: str) -> wire.Parts:

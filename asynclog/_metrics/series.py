@@ -211,14 +211,17 @@ class SeriesTable:
         taken = SeriesTable(self._stats[Observations], self._stats[Counter])
         taken.reserved = self.reserved
         with self.lock:
-            taken._move_from(self)
+            taken.series, taken._owners = self.series, self._owners
+            taken._reserved_count = self._reserved_count
+            self._clear()
         return taken
 
-    def put_back(self, taken: SeriesTable) -> None:
-        """Undo `take`, keeping what has gathered since."""
+    def put_back(self, older: Mapping[str, Series]) -> None:
+        """Undo `take` for these series, keeping what has gathered since."""
         with self.lock:
             newer = self.series
-            self._move_from(taken)
+            self._clear()
+            self.absorb(older)
             self.absorb(newer)
 
     def absorb(self, others: Mapping[str, Series]) -> None:
@@ -234,11 +237,6 @@ class SeriesTable:
                 except InvalidValueError as error:
                     self.warnings.add((tag, "taken"), f"{series.METHOD} dropped values: {error}")
         self.warnings.emit_without_raising()
-
-    def _move_from(self, other: SeriesTable) -> None:
-        self.series, self._owners = other.series, other._owners
-        self._reserved_count = other._reserved_count
-        other._clear()
 
     def _has_room(self, tag: str) -> bool:
         if tag.startswith(self.reserved):

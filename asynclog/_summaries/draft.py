@@ -65,7 +65,7 @@ class Draft(DeferredRecord):
 
     on_encoded: Callable[[bytes], None] | None = None  # gets the payload, on the worker
     was_refused = False
-    kinds: dict[str, str] | None = None  # by tag, if they are not all of `kind`
+    tags_by_kind: dict[str, list[str]] | None = None  # if they are not all of `kind`
 
     def __init__(
         self,

@@ -111,3 +111,29 @@ def test_one_bad_array_writes_no_histogram(tmp_path, arrays, cause):
         with pytest.raises(InvalidValueError, match="expected a Metrics"):
             writer.write_metrics(0, arrays)
     assert writer.stats().written == 1
+
+
+async def test_many_tags_go_in_parts_and_a_cancelled_call_keeps_the_rest(tmp_path):
+    metrics = asynclog.Metrics()
+    for index in range(1000):
+        metrics.count(f"t{index}")
+    async with AsyncEventWriter(tmp_path, auto_flush=False) as writer:
+        writing = asyncio.create_task(writer.write_metrics(1, metrics))
+        await asyncio.sleep(0)
+        writing.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await writing
+        assert 0 < len(metrics.summary()) < 1000
+        await writer.write_metrics(2, metrics)
+    found = read_scalars(tmp_path)["."]
+    assert [series.values.tolist() for series in found.values()] == [[1]] * 1000
+
+
+async def test_a_dropped_write_keeps_its_values_and_counts_as_no_loss(tmp_path):
+    disk, metrics, whole = StalledDisk(tmp_path / "pipe"), gathered(), gathered().summary()
+    writer = await AsyncEventWriter.create(disk.path, max_pending_bytes=2**20, on_full="drop")
+    writer.nowait.write_tensor("plug", 0, np.zeros(2**21, np.uint8))
+    writer.nowait.write_metrics(1, metrics)
+    disk.resume()
+    await writer.close()
+    assert (metrics.summary(), writer.stats().dropped) == (whole, 0)
