@@ -14,9 +14,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from asynclog._commands.detection import log_files
 from asynclog._io.locks import PathLock
@@ -30,12 +28,9 @@ from asynclog._reading import Names, Selection, files_if_any
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog._util.warn import warn
 from asynclog.errors import InvalidValueError
-from asynclog.sync_writer import EventWriter
 
 # After an interval's end, the workers get this long to write it, so that few steps go out twice.
 GRACE_SECONDS = 1.0
-# A merge that carries on reads the last file or two of each run, so their size bounds its work.
-FILE_BYTES = 32 * 2**20
 LOCK_NAME = ".asynclog-merge.lock"  # in the merged run; its holder alone writes there
 _POLL_SECONDS = 0.5
 _CLOCK_TOLERANCE = 60  # seconds; a report from further in the future has a wrong clock
@@ -184,13 +179,7 @@ class Merge:
         *,
         only_clock_steps: bool = False,
     ) -> None:
-        target = open_storage(out, storage_options)
-        # Under "warn", the writer neither rewrites steps that go back nor takes them for a rerun.
-        settings: dict[str, Any] = {"out_of_order": "warn", "max_file_bytes": FILE_BYTES}
-        if isinstance(target, RemoteStorage):
-            settings["storage_options"] = storage_options
-        open_writer = partial(EventWriter, out, auto_flush=False, **settings)
-        self.run = MergedRun(target, open_writer, warnings)
+        self.run = MergedRun(out, storage_options, warnings)
         checkpoint = self.run.checkpoint
         earlier = checkpoint.files if checkpoint else {}
         self.sources = Sources(storage, warnings, earlier, only_clock_steps=only_clock_steps)
@@ -260,7 +249,7 @@ class Merge:
         if self.has_clock_steps not in (None, has_clock_step):
             raise InvalidValueError(
                 "some of the runs have clock steps and some have steps from step=, so they cannot "
-                f"be merged; pick one kind with --runs or runs= (one is {report.file.run!r})"
+                f"be merged; pick one kind with --runs or runs= (one is {report.run!r})"
             )
         self.has_clock_steps = has_clock_step
         if not has_clock_step:
@@ -343,8 +332,8 @@ class Merge:
             outcome = "count in the latest step"
             self._strays.append(report)
         self._warnings.add(
-            ("stray", report.file.run),
-            f"some values of the run {report.file.run!r} {outcome}: {reason}; a merge into an "
+            ("stray", report.run),
+            f"some values of the run {report.run!r} {outcome}: {reason}; a merge into an "
             "empty folder has them at their own steps",
         )
 
@@ -364,11 +353,11 @@ class Merge:
 
     def _apply_resume(self, report: Report) -> Report:
         """With `step=` a run can go back, and as in TensorBoard that replaces its later steps."""
-        run, name = report.file.run, report.file.basename
+        run, name = report.run, report.file.basename
         for step in [step for step in self._reports if step > report.replaces_after]:
             self._reports[step] = [
                 each._replace(is_replaced=True)
-                if each.file.run == run and each.file.basename <= name
+                if each.run == run and each.file.basename <= name
                 else each
                 for each in self._reports[step]
             ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import math
 import posixpath
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from typing import NamedTuple
 from crc32c import crc32c
 
 from asynclog._formats.tfrecord_scan import Damage
-from asynclog._io.storage import Storage, StoredFile
+from asynclog._io.storage import ROOT_RUN, Storage, StoredFile
 from asynclog._metrics.merge_notes import Interval, Progress, has_note, mark, note_of
 from asynclog._reading import DamagePolicy, FileCursor, events_in, read_if_there
 from asynclog._summaries.pacing import paced
@@ -24,6 +25,7 @@ _FIRST_READ_BYTES = 2**14
 _MAX_READ_BYTES = 2**18
 # A file that is no longer listed may come back, and must not count again then.
 _MAX_MISSING_FILES = 10_000
+_PREVIOUS = re.compile(r"(^|/)previous-\d+$")
 _CHARTS = ("simple_value", "histo")
 
 
@@ -40,6 +42,11 @@ class Report(NamedTuple):
     mark: bytes  # tells it from all other reports, wherever the log is moved
     replaces_after: float  # its run's earlier reports of higher steps than this no longer stand
     is_replaced: bool = False
+
+    @property
+    def run(self) -> str:
+        """The attempts that a rerun has moved aside are still earlier files of their run."""
+        return _PREVIOUS.sub("", self.file.run) or ROOT_RUN
 
     def marks(self) -> list[bytes]:
         """It gains a second mark when it is replaced, so that its step is merged again."""

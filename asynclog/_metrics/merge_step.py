@@ -126,8 +126,8 @@ def _shares(parts: list[_Part]) -> list[float]:
     any_ran = min(any_ran, max(report.interval.length for report in reports))
     by_run: defaultdict[str, float] = defaultdict(float)
     for report in reports:
-        by_run[report.file.run] += report.interval.covered
-    return [r.interval.covered / max(any_ran, by_run[r.file.run]) for r in reports]
+        by_run[report.run] += report.interval.covered
+    return [r.interval.covered / max(any_ran, by_run[r.run]) for r in reports]
 
 
 def _without_replaced(reports: Sequence[Report]) -> list[Report]:
@@ -136,8 +136,8 @@ def _without_replaced(reports: Sequence[Report]) -> list[Report]:
         return list(reports)
     latest: dict[str, float] = {}
     for report in reports:
-        latest[report.file.run] = max(report.event.wall_time, latest.get(report.file.run, 0))
-    return [r for r in reports if r.event.wall_time == latest[r.file.run] and not r.is_replaced]
+        latest[report.run] = max(report.event.wall_time, latest.get(report.run, 0))
+    return [r for r in reports if r.event.wall_time == latest[r.run] and not r.is_replaced]
 
 
 def _parts(report: Report) -> Iterator[_Part]:

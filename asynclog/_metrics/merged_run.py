@@ -11,11 +11,17 @@ and so the files before it can be deleted.
 from __future__ import annotations
 
 import math
+import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
-from asynclog._io.storage import ROOT_RUN, Storage, StoredFile
+from asynclog._events.naming import Naming
+from asynclog._formats.tfrecord import TFRECORD
+from asynclog._io.durability import fsync_path
+from asynclog._io.storage import ROOT_RUN, StoredFile, open_storage
+from asynclog._io.urls import Location, StorageOptions, is_url
 from asynclog._metrics.merge_notes import (
     Checkpoint,
     Origin,
@@ -33,6 +39,8 @@ from asynclog.proto import Event, SessionLog, Summary
 from asynclog.sync_writer import EventWriter
 
 OPEN_STEPS = 60  # ten minutes at the default interval
+# A merge that carries on reads the last file or two of each run, so their size bounds its work.
+FILE_BYTES = 32 * 2**20
 _CHECKPOINT_SHARE = 20  # checkpoints take at most one byte in this many
 _MAX_TOTALS = 10_000  # past this, the counters that have been idle the longest start again
 
@@ -40,6 +48,37 @@ _MAX_TOTALS = 10_000  # past this, the counters that have been idle the longest 
 class MergedStep(NamedTuple):
     event: Event
     marks: list[bytes]
+
+
+class _LocalWriter:
+    """One event file, written by the caller's own thread.
+
+    An `EventWriter` would not do. It moves to a sub-run when it suspects a neighbour, and its
+    thread may still be writing when a failed merge has given up the folder's lock.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self._path = folder / Naming().next_name(os.listdir(folder))
+        self._file = self._path.open("xb")
+        self.write_event(Event(wall_time=time.time(), file_version="brain.Event:2"))
+
+    def write_event(self, event: Event) -> None:
+        self._file.write(TFRECORD.encode(event.SerializeToString()))
+
+    def flush(self, *, durable: bool) -> None:
+        self._file.flush()
+        if durable:
+            for path in (*self._path.parent.glob("*tfevents*"), self._path.parent):
+                fsync_path(path)  # an earlier merge may have left its last steps unsynced
+
+    def close(self) -> None:
+        try:
+            self._file.close()
+        except OSError:
+            if not self._path.stat().st_size:  # on a full disk, each attempt would leave one
+                self._path.unlink()
+            raise
 
 
 class MergedRun:
@@ -50,7 +89,7 @@ class MergedRun:
     """
 
     def __init__(
-        self, storage: Storage, open_writer: Callable[[], EventWriter], warnings: PendingWarnings
+        self, out: Location, storage_options: StorageOptions | None, warnings: PendingWarnings
     ) -> None:
         self.open_steps: dict[int, MergedStep] = {}  # ascending; never empty once there is a step
         self.settled_until = -math.inf
@@ -61,10 +100,12 @@ class MergedRun:
         self._checkpoint_bytes = 0
         self._settled_totals: dict[str, float] = {}
         self._totals: dict[str, float] | None = None  # of all steps; None if it must be added up
-        self._storage = storage
+        self._out = out
+        self._storage_options = storage_options
+        self._storage = open_storage(out, storage_options)
         self._warnings = warnings
-        self._open_writer = open_writer
-        self._writer: EventWriter | None = None
+        self._writer: _LocalWriter | EventWriter | None = None
+        self._file_bytes = 0
         self._read()
 
     @property
@@ -131,9 +172,21 @@ class MergedRun:
         return [file for file in spare if self._is_from_a_merge(file)]
 
     def _write(self, event: Event) -> None:
+        if self._file_bytes > FILE_BYTES:
+            self.finish_file()
         if self._writer is None:
             self._writer = self._open_writer()
+            self._file_bytes = 0
         self._writer.write_event(event)
+        self._file_bytes += event.ByteSize()
+
+    def _open_writer(self) -> _LocalWriter | EventWriter:
+        if not is_url(self._out):
+            return _LocalWriter(Path(self._storage.name))
+        # Under "warn", a writer neither rewrites steps that go back nor takes them for a rerun.
+        return EventWriter(
+            self._out, auto_flush=False, out_of_order="warn", storage_options=self._storage_options
+        )
 
     def _remember(self, step: MergedStep) -> None:
         self.open_steps[step.event.step] = step

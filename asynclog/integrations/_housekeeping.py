@@ -28,7 +28,7 @@ from asynclog._util.checks import positive_seconds
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog.errors import InvalidValueError
 
-_RUN_NAME = re.compile(r"(?P<host>[\w.-]*)-(?P<pid>\d+)-\d{8}T\d{6}-[0-9a-f]{6}")
+_RUN_NAME = re.compile(r"[\w.-]*-(?P<pid>\d+)-\d{8}T\d{6}-[0-9a-f]{6}")
 _STOP_LOCK_NAME = ".asynclog-stop.lock"
 _FILES_PER_KEEP = 8  # files go whole, so a run holds up to a quarter more than `keep`
 _DAY = 86_400
@@ -44,7 +44,7 @@ def new_run_name() -> str:
 
 
 def _is_workers(file: StoredFile) -> bool:
-    """Whether the file is in a run of the middleware, and has that worker's process id."""
+    """Whether a worker wrote the file: it is in such a run, and has that run's process id."""
     run = _RUN_NAME.fullmatch(file.run)
     return run is not None and file.basename.endswith(f".{run['pid']}")
 
@@ -113,7 +113,7 @@ class Housekeeper:
         except Exception as error:
             job = "delete old files" if self._total is None else f"update the total {self._total}"
             problem = f"AsynclogMiddleware cannot {job}, and will try again: {error}"
-            self._warnings.add((job, type(error)), problem)
+            self._warnings.add((job, type(error).__name__), problem)
             with contextlib.suppress(Exception):
                 self._hand_over()
             return False
@@ -176,14 +176,14 @@ class Housekeeper:
 
     def _workers_files(self) -> list[StoredFile]:
         files = files_if_any(open_storage(self._logdir, self._storage_options))
-        return list(filter(_is_workers, files))
+        return [file for file in files if _RUN_NAME.fullmatch(file.run)]
 
     # Deleting.
 
     def _clear_out(self, merge: Merge | None, before: float) -> None:
         """Delete the files that were last written before this time, if they are merged."""
         merged_sizes = {} if merge is None else merge.settle(before)
-        files = self._workers_files()
+        files = list(filter(_is_workers, self._workers_files()))
         latest = {file.run: file for file in files}
         for file in files:
             is_merged = merge is None or merged_sizes.get(file.relative) == file.size
@@ -193,6 +193,13 @@ class Housekeeper:
                 continue
             if self._delete(file) and merge is not None:
                 merge.sources.forget(file)
+        # A young folder without files is that of a worker whose first interval is under way.
+        emptied = {os.path.dirname(file.path) for file in files}
+        for folder in map(str, Path(self._logdir).glob("*")):
+            is_run = _RUN_NAME.fullmatch(os.path.basename(folder))
+            if is_run and (folder in emptied or _is_older(folder, before)):
+                with contextlib.suppress(OSError):  # it is not empty
+                    os.rmdir(folder)
         if merge is not None:
             for file in merge.run.spare_files():
                 if _is_older(file.path, before):
@@ -216,9 +223,6 @@ class Housekeeper:
         except OSError as error:
             self._warnings.add(("keep", error.errno), f"keep cannot delete an old file: {error}")
             return False
-        if _is_workers(file):
-            with contextlib.suppress(OSError):  # it is not empty
-                os.rmdir(os.path.dirname(file.path))
         return True
 
 

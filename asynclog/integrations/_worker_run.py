@@ -16,7 +16,7 @@ from asynclog._core.records import DeferredRecord, StorageTask
 from asynclog._core.sink import Sink
 from asynclog._formats.wire import Parts
 from asynclog._io import urls
-from asynclog._metrics.merge import FILE_BYTES
+from asynclog._metrics.merged_run import FILE_BYTES
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog.errors import InvalidValueError
 from asynclog.integrations._asgi_protocol import CatchAllWatch, Exchange

@@ -178,13 +178,13 @@ class AsynclogMiddleware:
         if not callable(self._route):
             raise InvalidValueError(f"route is {self._route!r}; use a function of the scope")
         given: object = self._exclude
-        is_many = isinstance(given, Iterable) and not isinstance(given, str)
-        templates = list(self._exclude) if is_many else [None]
-        if not all(isinstance(template, str) for template in templates):
+        if isinstance(given, str) or not isinstance(given, Iterable):
             raise InvalidValueError(f"exclude is {given!r}; use a list such as ['/health']")
+        templates = list(given)
+        start = "/" if self._has_default_route else ""
         for template in templates:
-            if self._has_default_route and not template.startswith("/"):
-                raise InvalidValueError(f"exclude has {template!r}, but templates start with /")
+            if not (isinstance(template, str) and template.startswith(start)):
+                raise InvalidValueError(f"exclude has {template!r}; use a template like '/health'")
         self._exclude = {_CONVERTER.sub("", template) for template in templates} | set(templates)
 
     async def _run_lifespan(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -166,6 +166,7 @@ async def test_endless_routes_leave_room_for_the_handlers_tags(tmp_path):
     assert (found["routes/other/2xx"], found["routes/GET /0/2xx"], found["mine"]) == (400, 2, 1)
 
 
+@pytest.mark.slow
 async def test_every_outcome_of_200_routes_is_charted(tmp_path):
     async def inner(scope, receive, send):
         await scripted(START | {"status": scope.get("status")}, END)(scope, receive, send)
@@ -324,7 +325,7 @@ async def test_options_reach_the_aggregator_and_the_writer(tmp_path):
         ({"route": "/items"}, InvalidValueError, "route is '/items'"),
         ({"logdir": None}, InvalidValueError, "logdir is None"),
         ({"exclude": "/health"}, InvalidValueError, "exclude is '/health'; use a list"),
-        ({"exclude": ["health"]}, InvalidValueError, "templates start with /"),
+        ({"exclude": ["health"]}, InvalidValueError, "exclude has 'health'"),
         ({"system": "yes"}, InvalidValueError, "system is 'yes'"),
         ({"total": 7}, InvalidValueError, "total is 7"),
         ({"total": "memory://total"}, InvalidValueError, "total needs a local"),

@@ -17,6 +17,7 @@ from asynclog.integrations.asgi import AsynclogMiddleware
 from tests.integrations.asgi_calls import counts, request, serving
 from tests.metrics.clocked import EPOCH, worker
 from tests.support.logs import files_of
+from tests.support.storage import FaultyDisk
 from tests.support.waiting import eventually
 
 WEEK = timedelta(days=7)
@@ -149,7 +150,7 @@ async def test_keep_deletes_only_what_is_old_merged_and_the_middlewares(logs, to
     notes = aged(shutil.copy(training, beside_notes.with_name("my.tfevents.1")))
     lock = PathLock(alive.parent)  # as a writer holds it
     assert lock.try_acquire()
-    with pytest.warns(AsynclogWarning, match="has steps from step="):
+    with pytest.warns(AsynclogWarning, match="has steps from step=|such as 'loss'"):
         async with serving(app := AsynclogMiddleware(ok, logs, total=total, keep=WEEK)):
             await eventually(lambda: not gone.parent.exists())
             await request(app)
@@ -162,9 +163,35 @@ async def test_keep_deletes_only_what_is_old_merged_and_the_middlewares(logs, to
 async def test_keep_without_a_total_deletes_old_runs(logs):
     old, recent = await dead_worker(logs, 0, 1), await dead_worker(logs, 10, 1)
     recent.touch()
+    killed_at_once, mine = logs / _housekeeping.new_run_name(), logs / "mine"
+    for folder in (killed_at_once, mine):
+        folder.mkdir()
+        aged(folder)
     async with serving(AsynclogMiddleware(ok, logs, keep=3600)):
-        await eventually(lambda: not old.parent.exists())
-    assert recent.exists()
+        await eventually(lambda: not (old.parent.exists() or killed_at_once.exists()))
+    assert recent.exists() and mine.exists()
+
+
+async def test_a_full_disk_only_delays_the_total(logs, total, monkeypatch):
+    old, _ = await dead_worker(logs, 0, 2), await dead_worker(logs, 10, 3)
+    disk = FaultyDisk(monkeypatch)
+    disk.fail(after=150)  # within the first step
+    with pytest.warns(AsynclogWarning, match="No space") as caught:
+        async with serving(app := AsynclogMiddleware(ok, logs, total=total, keep=WEEK)):
+            await eventually(lambda: any("the total" in str(each.message) for each in caught))
+            assert len(await request(app)) == 2 and old.exists()
+            disk.repair()
+    assert requests_in(total) == 6
+
+
+async def test_the_total_stays_one_run_whoever_else_holds_its_folder(logs, total):
+    total.mkdir()
+    neighbour = PathLock(total)  # as another process's writer holds it
+    assert neighbour.try_acquire()
+    async with serving(app := AsynclogMiddleware(ok, logs, total=total)):
+        await request(app)
+    neighbour.release()
+    assert (list(read_scalars(total)), requests_in(total)) == (["."], 1)
 
 
 @pytest.mark.slow

@@ -265,6 +265,18 @@ async def test_a_run_that_was_merged_long_ago_never_counts_again(tmp_path, chang
     assert charts(tmp_path / "all")["hits/total"][-1] == 70_000
 
 
+async def test_a_merge_carries_on_over_many_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(merged_run, "FILE_BYTES", 2000)
+    for start in (0, 700):
+        await serve(tmp_path / f"{start}", start, start + 700)
+        await serve(tmp_path / f"late-{start}", max(start - 300, 0), max(start - 290, 10))
+        merge_runs(tmp_path, tmp_path / "all")
+    assert len(files_of(tmp_path / "all")) > 10
+    found = charts(tmp_path / "all")
+    assert found["hits/count"] == [2000] + [1000] * 39 + [2000] + [1000] * 99
+    assert found["hits/total"] == np.cumsum(found["hits/count"]).tolist()
+
+
 async def test_carrying_on_reads_no_file_that_is_settled(tmp_path):
     await serve(tmp_path / "old", 0, 20)
     await serve(tmp_path / "new", 20, 700)
@@ -402,6 +414,9 @@ async def test_urls(tmp_path):
     await serve(tmp_path / "a", 0, 20)
     assert [merge_runs(tmp_path.as_uri(), (tmp_path / "all").as_uri()) for _ in "12"] == [2, 0]
     assert charts(tmp_path / "all")["hits/count"] == [1000, 1000]
+    await serve(tmp_path / "b", 0, 10)
+    assert merge_runs(tmp_path.as_uri(), (tmp_path / "all").as_uri()) == 2
+    assert charts(tmp_path / "all")["hits/total"] == [2000, 3000]
 
 
 async def test_the_command(tmp_path, capsys, monkeypatch):
