@@ -29,7 +29,8 @@ class EventWriterConfig(WriterConfig):
         on_error: Whether a storage failure raises or warns.
         close_timeout: The most seconds that closing waits on storage that makes no progress.
         max_file_bytes: Start a new file past this size.
-        purge_step: When resuming, hide the earlier points from this step on.
+        purge_step: Write TensorBoard's marker that hides all tags' points from this step on. Only
+            its Python loader heeds that, and a resume does not need it.
         enabled: False makes every call do nothing.
         upload_interval: For a URL, the longest that an event waits for its upload, in seconds.
         max_spool_bytes: For a URL, the bound on what waits on the local disk.
@@ -37,10 +38,12 @@ class EventWriterConfig(WriterConfig):
         storage_options: For a URL, passed to fsspec. Only `multiprocessing` pickles its keys.
         inline: With `auto_flush`, the caller writes small events itself. That is quicker, but a
             slow disk can stall the caller.
-        out_of_order: A step below a tag's last erases the later points in TensorBoard. "warn"
-            says so; "insert" gives the step its place in the curve.
-        max_files: With `max_file_bytes`, keep only this many of the writer's newest files. For a
-            local directory only.
+        out_of_order: What a step below a tag's last one does. With "auto", a late step takes its
+            place in the curve, a rollback or a resume replaces what followed, and a rerun moves
+            the earlier attempt to `previous-<n>`. "insert" takes every such step for a late one.
+            "warn" writes it as it comes, so that TensorBoard drops the later points.
+        max_files: With `max_file_bytes`, keep only this many of the writer's newest files. A file
+            first gets 30 s to be read, unless the writer closes. For a local directory only.
 
     Raises:
         InvalidValueError: A value is not one of its choices, or not above 0.
@@ -57,7 +60,7 @@ class EventWriterConfig(WriterConfig):
         default=None, repr=False, hash=False
     )
     inline: bool = False
-    out_of_order: Literal["warn", "insert"] = "warn"
+    out_of_order: Literal["auto", "insert", "warn"] = "auto"
     max_files: int | None = None
 
     def __post_init__(self) -> None:
@@ -67,7 +70,7 @@ class EventWriterConfig(WriterConfig):
         self._expect_positive("max_spool_bytes", "bytes")
         if self.max_file_bytes is not None:
             self._expect_positive("max_file_bytes", "bytes")
-        self._expect_one_of("out_of_order", "warn", "insert")
+        self._expect_one_of("out_of_order", "auto", "insert", "warn")
         if self.max_files is not None:
             count: object = self.max_files
             if isinstance(count, bool) or not isinstance(count, numbers.Integral) or int(count) < 1:
@@ -95,12 +98,12 @@ class EventWriterSettings(WriterSettings, total=False):
     max_spool_bytes: int
     spool_dir: str | os.PathLike[str] | None
     storage_options: Mapping[str, Any] | None
-    out_of_order: Literal["warn", "insert"]
+    out_of_order: Literal["auto", "insert", "warn"]
     max_files: int | None
 
 
 def refuse_settings(config: EventWriterConfig, constructor: str, *names: str) -> None:
     defaults = EventWriterConfig()
     for name in names:
-        if getattr(config, name) != getattr(defaults, name):
+        if getattr(config, name) not in (getattr(defaults, name), {}):
             raise InvalidValueError(f"{name} means nothing for {constructor}")

@@ -14,6 +14,7 @@ from typing import Any, SupportsInt
 
 from asynclog._events import add_arguments as arguments
 from asynclog._events.file_writer import FileWriter
+from asynclog._events.log import EventLog
 from asynclog._events.naming import Naming
 from asynclog._io import urls
 from asynclog._io.keys import guarded
@@ -109,9 +110,20 @@ class SummaryWriter(ClosedOnExit):
         if flush_secs is not None and 0 < flush_secs < config.flush_interval:
             config = dataclasses.replace(config, flush_interval=flush_secs)
         naming = Naming(suffix=filename_suffix or "")
-        self.file_writer = FileWriter(_location(self.log_dir), naming, config)
-        self.file_writer.create_file()
+        location = _location(self.log_dir)
+        self.file_writer = FileWriter(location, EventLog.in_directory(location, naming, config))
+        self.file_writer.make_directory()
         self.all_writers = {self.file_writer.get_logdir(): self.file_writer}
+
+    def __getstate__(self) -> dict[str, Any]:
+        runs = [run.as_plain_data() for run in list(self.all_writers.values())]
+        return vars(self) | {"file_writer": self.file_writer.get_logdir(), "all_writers": runs}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(state["file_writer"], str):
+            self.all_writers = FileWriter.from_plain_data(state["all_writers"])
+            self.file_writer = self.all_writers[state["file_writer"]]
 
     def get_logdir(self) -> Location:
         """The log directory, as it was given."""

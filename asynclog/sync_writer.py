@@ -13,7 +13,7 @@ from asynclog._core.queue import WriterStats
 from asynclog._core.streams import BlockingStreamSink
 from asynclog._events import mixed
 from asynclog._events.arguments import Chart, Gathered, NamedArrays, Scalar
-from asynclog._events.log import EventLog
+from asynclog._events.log import EventLog, HasLog
 from asynclog._events.naming import Naming
 from asynclog._io.streams import Writable
 from asynclog._io.urls import Location
@@ -32,7 +32,7 @@ from asynclog.errors import WriteError
 from asynclog.meta import Step
 
 
-class _SyncMethods:
+class _SyncMethods(HasLog):
     """The write methods. Their arguments and errors are those of `AsyncEventWriter`'s."""
 
     _handle: EventLog

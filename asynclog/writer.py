@@ -13,7 +13,7 @@ from asynclog._core.handle import AsyncWriter
 from asynclog._core.streams import AsyncStreamSink
 from asynclog._events import mixed
 from asynclog._events.arguments import Chart, Gathered, NamedArrays, Scalar
-from asynclog._events.log import EventLog
+from asynclog._events.log import EventLog, HasLog
 from asynclog._events.naming import Naming
 from asynclog._io.streams import Writable
 from asynclog._io.urls import Location
@@ -33,7 +33,7 @@ from asynclog.meta import Step
 from asynclog.sync_writer import NoWaitWriter
 
 
-class AsyncEventWriter(AsyncWriter):
+class AsyncEventWriter(HasLog, AsyncWriter):
     """Writes TensorBoard events without stalling the event loop.
 
     With `auto_flush`, the default, a write returns once its event is in the file. The constructor

@@ -25,7 +25,7 @@ from asynclog._util.pending_warnings import PendingWarnings
 from asynclog._util.warn import warn
 from asynclog.errors import QueueFullError
 
-_CLOSED = "the writer is closed"
+CLOSED = "the writer is closed"
 _IDLE_SECONDS = 0.5  # how long exit waits for the threads to finish the steps that they are in
 
 # A store is here until it is closed and its handle is gone. Changed by single atomic operations.
@@ -54,7 +54,7 @@ def _abandon(store: Store) -> None:
         _stores.discard(store)
 
     store.sink.status.warnings.emit_without_raising()
-    ticket = store.begin_close(_CLOSED)
+    ticket = store.begin_close(CLOSED)
     ticket.callbacks = [forget]
     if ticket.done:
         forget()
@@ -116,6 +116,31 @@ class Handle:
         self._finalizer = weakref.finalize(self, _abandon, self._store)
         self._finalizer.atexit = False
 
+    def share(self, other: Handle, keeper: object) -> None:
+        """Use the queue and the sink of `other`, in place of this handle's, which has no records.
+
+        From now on they are forgotten not with `other` but with `keeper`, which both must hold.
+        """
+        self._store.begin_close(CLOSED)
+        self._finalizer.detach()
+        watched = other._finalizer.peek()
+        if watched is not None and watched[0] is not keeper:
+            other._finalizer.detach()
+            other._finalizer = weakref.finalize(keeper, _abandon, other._store)
+            other._finalizer.atexit = False
+        self._finalizer = other._finalizer
+        self._sink, self._store, self._queue = other._sink, other._store, other._queue
+        self.appender, self.warnings = other.appender, other.warnings
+
+    def stop_sharing(self) -> Ticket:
+        """Close this handle, but not its queue. The ticket ends once its records are stored."""
+        queue, warnings, flush = self._queue, self.warnings, Ticket(Operation.FLUSH)
+        self._attach(NoSink(), self._store.worker)
+        self._store.begin_close(CLOSED)
+        self.warnings = warnings
+        queue.submit(flush)
+        return flush
+
     def reset_in_child(self) -> None:
         self._finalizer.detach()
         parent_sink, closed_because = self._sink, self._queue.closed_because
@@ -152,7 +177,7 @@ class Handle:
     def check_open(self) -> None:
         self._queue.check_open()
 
-    def begin_close(self, reason: str = _CLOSED) -> Ticket:
+    def begin_close(self, reason: str = CLOSED) -> Ticket:
         return self._store.begin_close(reason)
 
     def _offer(self, record: Record, *, for_room: bool, for_storage: bool) -> int | Ticket:

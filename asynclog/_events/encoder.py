@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from asynclog._core.records import Record
 from asynclog._events import scalars
 from asynclog._events.arguments import Gathered
+from asynclog._events.readback import kind_of
 from asynclog._events.tags import TagTable
 from asynclog._formats import wire
 from asynclog._formats.codec import check_payload_size
 from asynclog._formats.tfrecord import TFRECORD
 from asynclog._summaries import (
-    audio,
-    histogram,
     hparams,
-    image,
-    layout,
     scalar,
 )
 from asynclog._summaries.draft import Draft, Note, check_tag, invalid, reading_input
@@ -28,34 +24,14 @@ from asynclog.errors import InvalidValueError
 from asynclog.meta import resolve
 from asynclog.proto import Event, SessionLog
 
-_LEGACY_KINDS = {
-    "simple_value": scalar.KIND,
-    "histo": histogram.KIND,
-    "image": image.KIND,
-    "audio": audio.KIND,
-}
-
 
 class EventEncoder:
-    """Makes one writer's records, and keeps its table of tags.
+    """Makes one writer's records, and keeps its table of tags."""
 
-    `on_run_setting(kind, payload)` is told of hparams and layouts, on the worker.
-    """
-
-    def __init__(
-        self,
-        note: Note,
-        *,
-        has_folder: bool,
-        tags: TagTable | None = None,
-        on_run_setting: Callable[[str, bytes], None] = lambda *_: None,
-    ) -> None:
+    def __init__(self, note: Note, *, has_folder: bool, tags: TagTable) -> None:
         self._note = note
         self._has_folder = has_folder
-        self._on_run_setting = on_run_setting
-        self.tags = tags or TagTable(note)
-        self.has_hparams = False
-        self._first_hparams: object = None
+        self.tags = tags
 
     def scalar(self, tag: Any, step: Any, value: Any) -> Record:
         with reading_input(tag):
@@ -85,12 +61,7 @@ class EventEncoder:
         return self._stamp(wall_time, step, draft)
 
     def hparams(self, config: Any) -> Draft:
-        values = hparams.flatten(config)
-        self._first_hparams = self._first_hparams or values
-        if values and values != self._first_hparams:
-            problem = "TensorBoard shows only a run's first hparams; pass all in one call"
-            self._note(hparams.KIND, "repeated", problem)
-        return hparams.draft(values)
+        return hparams.draft(hparams.flatten(config))
 
     def event(self, message: Any) -> Record:
         event = as_message(Event, message)
@@ -98,32 +69,18 @@ class EventEncoder:
             raise InvalidValueError(f"the event's wall_time is {event.wall_time}; use seconds")
         kinds: dict[str, str] = {}
         for value in event.summary.value:
-            form = value.WhichOneof("value")
-            kind = _LEGACY_KINDS.get(form or "") or value.metadata.plugin_data.plugin_name
+            kind = kind_of(value) or self.tags.kind_of(value.tag)
             if kind:  # a tensor needs its metadata only once
                 self.tags.check(check_tag(value.tag), kind)
                 if kinds.setdefault(value.tag, kind) != kind:
                     raise invalid(value.tag, f"it holds both {kinds[value.tag]} and {kind}")
         payload = event.SerializeToString()
         check_payload_size(TFRECORD, len(payload))
-        for tag, kind in kinds.items():
-            self.tags.advance(self.tags.claim((tag,), kind), event.step)
+        states = [self.tags.claim((tag,), kind)[0] for tag, kind in kinds.items()]
+        record = self.tags.advance(states, event.step, payload)
         if event.session_log.status == SessionLog.START:
-            self.tags.restart()
-        for tag, kind in ((hparams.TAG, hparams.KIND), (layout.TAG, layout.KIND)):
-            if tag in kinds and event.HasField("summary"):  # the worker has to see these
-                body = wire.summary(event.summary.SerializeToString())
-                draft = Draft(kind, (), lambda _, body: body, (body,))
-                return self._stamp(event.wall_time, event.step, draft)
-        return payload
-
-    def retract(self, record: Record) -> None:
-        """The record was not accepted, so sending its step again is no step back."""
-        if isinstance(record, Draft):
-            record.was_refused = True
-            self.tags.forget_steps(record.tags)
-        elif isinstance(record, bytes):
-            self.tags.forget_steps(value.tag for value in Event.FromString(record).summary.value)
+            self.tags.purge(event.step)
+        return record
 
     def _stamp(self, wall_time: float, step: int, draft: Draft) -> Record:
         if draft.saves_files and not self._has_folder:
@@ -132,18 +89,14 @@ class EventEncoder:
         for kind, tags in (draft.tags_by_kind or {draft.kind: draft.tags}).items():
             states += self.tags.claim(tags, kind)
         draft.wall_time, draft.step, draft.note = wall_time, step, self._note
-        if draft.kind in (hparams.KIND, layout.KIND):
-            self.has_hparams |= draft.kind == hparams.KIND
-            draft.on_encoded = partial(self._on_run_setting, draft.kind)
-        self.tags.advance(states, step)
-        return draft
+        return self.tags.advance(states, step, draft)
 
     def _scalar_record(self, wall_time: float, step: int, values: dict[str, Any]) -> Record:
         body = scalars.encode(self._note, values)
         if isinstance(body, Draft):
             return self._stamp(wall_time, step, body)
-        self.tags.advance(self.tags.claim(tuple(values), scalar.KIND), step)
-        return wire.event_head(wall_time, step) + body
+        states = self.tags.claim(tuple(values), scalar.KIND)
+        return self.tags.advance(states, step, wire.event_head(wall_time, step) + body)
 
 
 def _resolve_for(tag: Any, step: Any) -> tuple[int, float]:

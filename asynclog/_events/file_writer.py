@@ -6,30 +6,25 @@ Where `EventWriter` raises for bad input, this warns, and writes what can still 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from asynclog._core.worker import WriterFamily
 from asynclog._events.add_arguments import number
 from asynclog._events.log import EventLog
-from asynclog._events.naming import Naming
 from asynclog._io.keys import guarded
 from asynclog._io.storage import event_files, open_storage
 from asynclog._io.urls import is_url
 from asynclog._reading import read_run, read_values
 from asynclog._reading.selection import Selection
-from asynclog._summaries import scalar
 from asynclog._summaries.draft import Draft, check_tag, explain, show
 from asynclog._summaries.inputs.messages import as_message
 from asynclog._util.forks import reset_after_fork
 from asynclog._util.pending_warnings import PendingWarnings
-from asynclog.config import EventWriterConfig
 from asynclog.errors import AsynclogError, AsynclogWarning, InvalidValueError, WriterClosedError
-from asynclog.meta import MIN_STEP, Step, as_seconds, as_step, resolve
+from asynclog.meta import Step, as_seconds, as_step, resolve
 from asynclog.proto import Event, Summary
 from asynclog.sync_writer import EventWriter
 
@@ -53,39 +48,45 @@ class FileWriter:
     Frameworks also use it, as `writer.file_writer`, to hand over ready-made messages.
     """
 
-    def __init__(
-        self,
-        log_dir: str,
-        naming: Naming,
-        config: EventWriterConfig,
-        family: WriterFamily | None = None,
-        is_in_child: bool = False,
-    ) -> None:
+    def __init__(self, log_dir: str, log: EventLog) -> None:
         self._log_dir = guarded(log_dir)
-        self._naming = naming
-        self._config = dataclasses.replace(config, purge_step=None)  # only the first file purges
         self._notices = PendingWarnings()
-        self.enabled = config.enabled
+        self.enabled = log.enabled
         self.lines: dict[tuple[str, str], FileWriter] = {}  # of `add_scalars`, by tag and key
-        self.events = EventWriter._on(
-            EventLog.in_directory(log_dir, naming, config, family, is_in_child=is_in_child)
-        )
+        self.events = EventWriter._on(log)
 
-    def create_file(self) -> None:
-        """Make the run's file now: scripts expect the directory, and TensorBoard lists the run."""
+    def make_directory(self) -> None:
+        """Scripts expect it at once. The first event makes the file."""
         log = self.events._handle
         if self.enabled and not (is_url(self._log_dir) or log.is_in_child):
             os.makedirs(self._log_dir, exist_ok=True)
-            log.start_blocking(make_file=True)
+            log.start_blocking(make_file=False)
 
     def get_logdir(self) -> str:
         return self._log_dir
 
     def another_run(self, log_dir: str, *, is_shared: bool) -> FileWriter:
         """With the same settings and threads. `is_shared` says that a parent may write it too."""
-        log = self.events._handle
-        is_in_child = is_shared and log.is_in_child
-        return FileWriter(log_dir, self._naming, self._config, log.family, is_in_child)
+        return FileWriter(log_dir, self.events._handle.sub_run(log_dir, is_shared=is_shared))
+
+    def as_plain_data(self) -> dict[str, Any]:
+        """What a pickle holds of this run, beside its `EventWriter`."""
+        lines = {line: run._log_dir for line, run in self.lines.items()}
+        said = list(self._notices.causes)
+        return {"log_dir": self._log_dir, "events": self.events, "said": said, "lines": lines}
+
+    @staticmethod
+    def from_plain_data(pickled: list[dict[str, Any]]) -> dict[str, FileWriter]:
+        """A writer's runs, by their directory."""
+        runs = {}
+        for data in pickled:
+            run = FileWriter(data["log_dir"], data["events"]._handle)
+            run._notices.causes.update(data["said"])
+            runs[run._log_dir] = run
+        for data in pickled:
+            lines = data["lines"].items()
+            runs[data["log_dir"]].lines = {line: runs[at] for line, at in lines if at in runs}
+        return runs
 
     def read_scalars(self, tag: str) -> list[tuple[float, int, float]]:
         """The wall time, step and value of each point that has been written under `tag`."""
@@ -101,20 +102,16 @@ class FileWriter:
 
     def steps_after(self, tags: list[str]) -> dict[str, int]:
         """For each of these tags that has a curve, the step that follows its last point."""
-        last = {}
-        for tag in tags:
-            with contextlib.suppress(InvalidValueError):  # the tag holds another kind
-                (state,) = self.events._handle.encoder.tags.claim((tag,), scalar.KIND)
-                last[tag] = state.last_step
-        # The curve may be in an earlier file: from before a `close`, or from another writer.
-        if unseen := [tag for tag, step in last.items() if step == MIN_STEP]:
+        last = {tag: self.events._handle.encoder.tags.last_step(tag) for tag in tags}
+        unseen = [tag for tag, step in last.items() if step is None]
+        if unseen:  # the curve may be an earlier writer's
             with contextlib.suppress(Exception):  # no log yet, or keys that may only write
                 storage = open_storage(self._log_dir, None)
                 files = [file for file in event_files(storage) if file.run == "."]
                 wanted = Selection(unseen, "scalar")
                 curves = read_run(storage, files, wanted, "skip").curves
                 last |= {tag: int(curves[tag].steps[-1]) for tag in unseen if tag in curves}
-        return {tag: step + 1 for tag, step in last.items() if step != MIN_STEP}
+        return {tag: step + 1 for tag, step in last.items() if step is not None}
 
     def add_event(self, event: Any, step: Any = None, walltime: Any = None) -> None:
         """Write any library's `Event`, with this wall time and, if one is given, this step."""
@@ -152,15 +149,7 @@ class FileWriter:
         events.close()  # another thread may still be closing it, and its file has to come first
         with _Reopening.lock:
             if self.events is events:
-                log = EventLog.in_directory(
-                    self._log_dir,
-                    self._naming,
-                    self._config,
-                    closed.family,
-                    is_in_child=closed.is_in_child,
-                )
-                log.encoder.tags.inherit_kinds(closed.encoder.tags)
-                self.events = EventWriter._on(log)
+                self.events = EventWriter._on(closed.reopened())
 
     def write(
         self,

@@ -1,34 +1,39 @@
-"""One open log, shared by a writer's faces, and the ways to open one."""
+"""One open log, shared by a writer's faces: the ways to open one, and how it is pickled."""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import re
+import sys
+import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, cast
 
 from asynclog._core.files import FolderSink
-from asynclog._core.handle import Handle
+from asynclog._core.handle import CLOSED, Handle
+from asynclog._core.queue import Ticket, WriterStats
 from asynclog._core.records import Record
 from asynclog._core.sink import NoSink, Sink
 from asynclog._core.streams import StreamSink
-from asynclog._core.worker import WriterFamily
+from asynclog._events import readback
 from asynclog._events.arguments import Gathered
-from asynclog._events.earlier import EarlierFiles
 from asynclog._events.encoder import EventEncoder
-from asynclog._events.files import EventFiles, preamble, run_sink
-from asynclog._events.naming import Naming, child_run, claim_run
-from asynclog._events.run_settings import RunSettings, warn_if_hparams_changed
+from asynclog._events.files import EventFiles, Family, preamble
+from asynclog._events.history import History
+from asynclog._events.naming import Naming, child_name
+from asynclog._events.runs import FolderRun, LocalRun, RemoteRun, Run
 from asynclog._events.tags import TagTable
 from asynclog._io import urls
 from asynclog._io.keys import guarded
+from asynclog._io.storage import canonical_url
 from asynclog._io.urls import Location
-from asynclog._summaries import hparams
 from asynclog._summaries.draft import Draft, reading_input, show
+from asynclog._util.forks import reset_after_fork
 from asynclog.config import URL_SETTINGS, EventWriterConfig, refuse_settings
 from asynclog.errors import InvalidValueError, WriterClosedError
 from asynclog.meta import Step, resolve
@@ -37,94 +42,85 @@ from asynclog.proto import Event
 _DIRECTORY_SETTINGS = ("max_files", "max_file_bytes", *URL_SETTINGS)
 _PLAIN_URL = re.compile(r"[^:/]+://[^?:]+/[^?:]*")  # no query and no chain, which follow the path
 
-# A pickle finds its log again by this token, so that one process writes one file.
+# A pickle finds its log again by a token, so that one process writes one file.
 _by_token: weakref.WeakValueDictionary[str, EventLog] = weakref.WeakValueDictionary()
-# Logs that came in a pickle stay open between the tasks of a pool's worker. Only the latest
-# do, since nobody tells the worker when the parent is done with one.
+_families: weakref.WeakValueDictionary[str, Family] = weakref.WeakValueDictionary()
+# Logs that came in a pickle stay open between the tasks of a pool's worker. Only the latest do,
+# since nobody tells the worker when the parent is done with one. Older ones leave their tags.
 _received: dict[str, EventLog] = {}
-_MAX_RECEIVED = 16
+_received_tags: dict[str, TagTable] = {}
+_MAX_RECEIVED, _MAX_RECEIVED_TAGS = 16, 4096
+
+
+class _Group:
+    """The open logs of this process that write one run. They all use the queue of the first."""
+
+    by_place: ClassVar[MutableMapping[str, _Group]] = weakref.WeakValueDictionary()
+    lock = threading.RLock()  # for joining and leaving; a signal handler may write
+
+    def __init__(self) -> None:
+        self.members: weakref.WeakSet[EventLog] = weakref.WeakSet()
+
+    @staticmethod
+    def forget_in_child(_: object) -> None:
+        _Group.by_place, _Group.lock = weakref.WeakValueDictionary(), threading.RLock()
+        _received_tags.clear()
+
+
+reset_after_fork(_Group, _Group.forget_in_child)
 
 
 class EventLog(Handle):
-    """Adds events to a handle. Owns their encoder, and where this process's events go.
+    """Adds events to a handle: their encoder, and where this process's events go.
 
-    It is given either a `sink`, or a `run`: a directory and how its files are named. With
-    `is_in_child`, it writes to this process's sub-run of that directory.
+    `location` is a run's directory, as an absolute path or a URL. With `is_in_child`, the log goes
+    to this process's sub-run of it. Without a location, the log is given its `sink` and `run`.
+    With `earlier`, the tags of a closed log, it goes on as the same writer.
     """
 
     def __init__(
         self,
         config: EventWriterConfig,
-        family: WriterFamily,
+        family: Family,
+        location: str = "",
+        naming: Naming = Naming(),  # noqa: B008 (it is frozen)
         *,
-        sink: Sink | None = None,
-        run: tuple[str, Naming] | None = None,
         is_in_child: bool = False,
+        earlier: TagTable | None = None,
+        fixed: tuple[Sink, Run] | None = None,
     ) -> None:
         self.config = config
         self.enabled = config.enabled
         self.family = family
         self.is_in_child = is_in_child
-        self._run = run and (guarded(run[0]), run[1])
+        self._location = guarded(location)
+        self._naming = naming
         self._token = os.urandom(16).hex()
-        self._has_folder = sink is None or sink.folder is not None
-        super().__init__(self._make_sink(sink), config, family.worker)
-        self.encoder = self._make_encoder()
-
-    @property
-    def has_hparams(self) -> bool:
-        return self.encoder.has_hparams
-
-    def _make_sink(self, sink: Sink | None) -> Sink:
-        self._settings = RunSettings()
-        self._earlier: Callable[[], EarlierFiles] | None = None
-        if sink is None:
-            assert self._run is not None
-            location, naming = self._run
-            self._location = child_run(location) if self.is_in_child else location
-            self._earlier = partial(EarlierFiles, self._location, self.config.storage_options)
-            sink = run_sink(self._location, naming, self.config, self.family, self._settings)
-        return sink if self.enabled else NoSink()
-
-    def _make_encoder(self) -> EventEncoder:
-        # Queued records hold these. If they held the log, a forgotten writer would not close.
-        warnings, settings, earlier = self.warnings, self._settings, self._earlier
-        is_remote = earlier is not None and urls.is_url(self._location)
-
-        def note(tag: str, cause: str, message: str) -> None:
-            warnings.add((tag, cause), f"tag {show(tag)}: {message}")
-
-        def on_run_setting(kind: str, payload: bytes) -> None:
-            if kind == hparams.KIND and kind not in settings.payloads and earlier is not None:
-                warn_if_hparams_changed(payload, earlier, note, is_remote=is_remote)
-            settings.keep(kind, payload)
-
-        tags = TagTable(note, checks_order=self.config.out_of_order == "warn")
-        return EventEncoder(
-            note, has_folder=self._has_folder, tags=tags, on_run_setting=on_run_setting
-        )
+        self._group: _Group | None = None
+        self._left: tuple[Sink, Callable[[], WriterStats]] | None = None  # what others still use
+        family.is_resuming |= config.purge_step is not None
+        sink, run = fixed or self._open_run(earlier)
+        self._has_folder = sink.folder is not None
+        super().__init__(sink if self.enabled else NoSink(), config, family.worker)
+        self._make_encoder(run)
+        if earlier is not None:
+            self.encoder.tags.take_over(earlier)
+            self._prepare()
 
     @classmethod
-    def in_directory(
-        cls,
-        logdir: Location,
-        naming: Naming,
-        config: EventWriterConfig,
-        family: WriterFamily | None = None,
-        *,
-        is_in_child: bool = False,
-    ) -> EventLog:
-        """With a `family`, this is a further run or file of a writer that exists."""
+    def in_directory(cls, logdir: Location, naming: Naming, config: EventWriterConfig) -> EventLog:
         _check_location(logdir, "the log directory")
-        location = urls.as_url(logdir) if urls.is_url(logdir) else str(_absolute(logdir))
-        if urls.is_url(location):
-            refuse_settings(config, "a URL; use the store's own expiry rules", "max_files")
         if config.max_files is not None and config.max_file_bytes is None:
             raise InvalidValueError("max_files needs max_file_bytes, or there is only one file")
-        is_in_child = is_in_child or (family is None and not claim_run(location))
-        return cls(
-            config, family or WriterFamily(), run=(location, naming), is_in_child=is_in_child
-        )
+        if not urls.is_url(logdir):
+            refuse_settings(config, "a local directory", *URL_SETTINGS)
+            return cls(config, Family(), str(_absolute(logdir)), naming)
+        refuse_settings(config, "a URL; use the store's own expiry rules", "max_files")
+        # A child that is spawned imports the main module, and so makes its writers again. For a
+        # URL, no lock can tell it that its parent is there.
+        process = getattr(sys.modules.get("multiprocessing"), "current_process", object)()
+        is_in_child = getattr(process, "_inheriting", False)
+        return cls(config, Family(), urls.as_url(logdir), naming, is_in_child=is_in_child)
 
     @classmethod
     def from_prefix(cls, prefix: Location, suffix: str, config: EventWriterConfig) -> EventLog:
@@ -143,24 +139,116 @@ class EventLog(Handle):
         _check_location(path, "the path")
         if urls.is_url(path):
             raise InvalidValueError("create writes one local file; pass a URL as the log directory")
-        file, family = _absolute(path), WriterFamily()
-        series = EventFiles(Naming(), config, RunSettings(), fixed_name=file.name)
-        return cls(config, family, sink=FolderSink(file.parent, None, series=series, family=family))
+        file, family = _absolute(path), Family()
+        run = LocalRun(file.parent)
+        series = EventFiles(run, Naming(), config, family, fixed_name=file.name)
+        sink = FolderSink(file.parent, None, series=series, family=family)
+        return cls(config, family, fixed=(sink, run))
 
     @classmethod
-    def on_stream(
-        cls,
-        stream: Any,
-        kind: type[StreamSink],
-        config: EventWriterConfig,
-    ) -> EventLog:
+    def on_stream(cls, stream: Any, kind: type[StreamSink], config: EventWriterConfig) -> EventLog:
         refuse_settings(config, "from_writer", "fsync_interval", *_DIRECTORY_SETTINGS)
-        sink = kind(stream, partial(preamble, config))
+        sink, run = kind(stream, partial(preamble, config.purge_step)), Run()
         sink.noun = "event"
-        return cls(config, WriterFamily(), sink=sink)
+        if config.out_of_order != "warn":
+            sink.on_written = run.remember
+        return cls(config, Family(), fixed=(sink, run))
+
+    def sub_run(self, location: str, *, is_shared: bool) -> EventLog:
+        """With the same settings and threads. `is_shared` says that a parent may write it too."""
+        config = dataclasses.replace(self.config, purge_step=None)
+        is_in_child = is_shared and self.is_in_child
+        return EventLog(config, self.family, location, self._naming, is_in_child=is_in_child)
+
+    def reopened(self) -> EventLog:
+        """The same writer again, once this log is closed."""
+        place = self._location, self._naming
+        tags = self.encoder.tags
+        return EventLog(
+            self.config, self.family, *place, is_in_child=self.is_in_child, earlier=tags
+        )
+
+    def _place(self) -> str:
+        return urls.join(self._location, child_name()) if self.is_in_child else self._location
+
+    def _new_run(self) -> FolderRun:
+        place = self._place()
+        return RemoteRun(place, self.config) if urls.is_url(place) else LocalRun(Path(place))
+
+    def _open_run(self, earlier: TagTable | None = None) -> tuple[Sink, Run]:
+        run = self._new_run() if earlier is None else earlier.history.run
+        assert isinstance(run, FolderRun)
+        # Queued records hold these. If they held the log, a forgotten writer would not close.
+        log = weakref.ref(self)
+
+        def is_closing() -> bool:
+            return getattr(log(), "is_closed", True)
+
+        series = EventFiles(run, self._naming, self.config, self.family, is_closing=is_closing)
+        return series.sink(self._place()), run
+
+    def _make_encoder(self, run: Run) -> None:
+        log, own_warnings = weakref.ref(self), self.warnings
+
+        def note(tag: str, cause: str, message: str) -> None:
+            warnings = getattr(log(), "warnings", own_warnings)  # in a group, the first writer's
+            warnings.add((tag, cause), f"tag {show(tag)}: {message}")
+
+        def prepare() -> None:
+            EventLog._prepare(cast(EventLog, log()))
+
+        history = History(run, self.config, may_move=not self.family.is_resuming)
+        tags = TagTable(note, history, prepare)
+        self.encoder = EventEncoder(note, has_folder=self._has_folder, tags=tags)
+
+    # Several writers of one run in this process.
+
+    def _prepare(self) -> None:
+        """At the first event, join the open writers of the same run, if there are any."""
+        self.check_open()
+        if self._group is not None or not self._location:
+            return
+        place = self._place()
+        place = canonical_url(place) if urls.is_url(place) else os.path.normpath(place)
+        with _Group.lock:
+            if self._group is not None:
+                return
+            group = _Group.by_place.setdefault(place, _Group())
+            first = next((log for log in group.members if not log.is_closed), None)
+            if self._naming.microseconds:  # `from_prefix` has promised a file of its own
+                group = _Group()
+            elif first is not None:
+                self.share(first, group)
+                self.encoder.tags.take_over(first.encoder.tags)
+            group.members.add(self)
+            self._group = group
+
+    def begin_close(self, reason: str = CLOSED) -> Ticket:
+        """While other writers use the queue, this only stores what is pending."""
+        with _Group.lock:
+            group, self._group = self._group, None
+            if group is not None:
+                group.members.discard(self)
+            if group is None or not group.members:
+                return super().begin_close(reason)
+            self._left = self._sink, self._queue.stats
+            return self.stop_sharing()
+
+    @property
+    def path(self) -> Path | None:
+        return super().path if self._left is None else self._left[0].path
+
+    def stats(self) -> WriterStats:
+        return super().stats() if self._left is None else self._left[1]()
+
+    # Writing.
+
+    @property
+    def has_hparams(self) -> bool:
+        return self.encoder.tags.has_hparams
 
     def on_refusal(self, record: Record) -> None:
-        self.encoder.retract(record)
+        self.encoder.tags.retract(record)
 
     @contextlib.contextmanager
     def taking(
@@ -207,25 +295,65 @@ class EventLog(Handle):
 
     def last_events(self, size: int) -> Iterator[Event]:
         """Those of the run's last `size` bytes. This reads storage, and may raise `OSError`."""
-        return iter(()) if self._earlier is None else self._earlier().last_events(size)
+        events = []
+        if self._location:
+            run = self._new_run()
+            with contextlib.suppress(FileNotFoundError, readback.OutOfReach):
+                run.list_earlier()
+                for event, _ in readback.events_backwards(run.earlier(newest_first=True), size):
+                    events.append(event)
+        return reversed(events)
+
+    # Other processes.
 
     def sink_for_child(self) -> Sink | None:
-        self.is_in_child = True
-        return None if self._run is None else self._make_sink(None)
+        self.is_in_child, self._group, self._left = True, None, None
+        sink, self._childs_run = self._open_run() if self._location else (None, Run())
+        return sink
 
     def reset_in_child(self) -> None:
         super().reset_in_child()
-        parents_tags, self.encoder = self.encoder.tags, self._make_encoder()
+        parents_tags = self.encoder.tags
+        self._make_encoder(self._childs_run)
         self.encoder.tags.inherit_kinds(parents_tags)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if self._run is None:
+    def as_plain_data(self) -> dict[str, Any]:
+        """What a pickle holds of this log."""
+        if not self._location:
             raise TypeError(
                 "a writer from create or from_writer cannot be pickled, since two processes "
                 "cannot share a file; make the writer from a log directory"
             )
         _by_token[self._token] = self
-        return _receive, (self._token, *self._run, self.config, self.is_closed, self.family)
+        return {
+            "token": self._token,
+            "location": self._location,
+            "naming": dataclasses.asdict(self._naming),
+            "config": self.config,
+            "is_closed": self.is_closed,
+            "family": self.family.token,
+        }
+
+    @staticmethod
+    def from_plain_data(data: dict[str, Any]) -> EventLog:
+        family = _families.setdefault(data["family"], Family())
+        naming = Naming(**data["naming"])
+        config, is_closed = data["config"], data["is_closed"]
+        return _receive(data["token"], data["location"], naming, config, is_closed, family)
+
+
+class HasLog:
+    """A writer's face, whose pickle holds its log as plain data."""
+
+    _handle: EventLog
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_handle": self._handle.as_plain_data()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(state["_handle"], dict):
+            self._handle = EventLog.from_plain_data(state["_handle"])
 
 
 def _receive(
@@ -234,17 +362,23 @@ def _receive(
     naming: Naming,
     config: EventWriterConfig,
     is_closed: bool,
-    family: WriterFamily | None = None,
+    family: object = None,
 ) -> EventLog:
+    """The log that a pickle stands for. Those of releases 1.0 and 1.1 call this by its name."""
     log = _by_token.get(token)
-    if log is None or (log.is_closed and not is_closed):
-        log = EventLog.in_directory(location, naming, config, family, is_in_child=True)
-        log._token = token
-        _by_token[token] = _received[token] = log
-        if len(_received) > _MAX_RECEIVED:
-            _received.pop(next(iter(_received)), None)
-        if is_closed:
-            log.begin_close()
+    if log is not None and (is_closed or not log.is_closed):
+        return log
+    family = family if isinstance(family, Family) else Family()
+    earlier = _received_tags.pop(token, None)
+    log = EventLog(config, family, location, naming, is_in_child=True, earlier=earlier)
+    log._token = token
+    _by_token[token] = _received[token] = log
+    _received_tags[token] = log.encoder.tags
+    for kept, limit in ((_received, _MAX_RECEIVED), (_received_tags, _MAX_RECEIVED_TAGS)):
+        if len(kept) > limit:
+            kept.pop(next(iter(kept)), None)
+    if is_closed:
+        log.begin_close()
     return log
 
 

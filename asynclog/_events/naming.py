@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import bisect
 import dataclasses
-import hashlib
 import os
 import re
 import socket
-import sys
 import time
 from collections.abc import Iterable
 
-from asynclog._io import urls
 from asynclog.errors import InvalidValueError
 
 _MILLION = 10**6
-_RUNS_VARIABLE = "ASYNCLOG_RUNS"
-_MAX_CLAIMS = 64
+_OUR_NAME = re.compile(
+    r".*\.tfevents\.(?P<seconds>[0-9]{10})\.(?P<host>.+?)\.(?P<fraction>[0-9]{6})\.[0-9]+.*"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,36 +50,17 @@ class Naming:
         return name_at(start + bisect.bisect_right(within_second, latest[0], key=name_at))
 
 
-def child_run(location: str) -> str:
-    """The sub-run of a child process. Two live files in one run would erase each other's points."""
-    return urls.join(location, f"{_host()}-{os.getpid()}")
+def child_name() -> str:
+    """The sub-run of this process. Two live files in one run would erase each other's points."""
+    return f"{_host()}-{os.getpid()}"
 
 
-def other_writer(names: Iterable[str], since: float) -> int | None:
-    """The id of another process of this machine that has made one of these files since then."""
-    pattern = re.compile(rf".*\.tfevents\.(\d{{10}})\.{re.escape(_host())}\.(\d{{6}})\.(\d+).*")
-    for found in filter(None, map(pattern.fullmatch, names)):
-        made_at, process = float(f"{found[1]}.{found[2]}"), int(found[3])
-        if since <= made_at <= time.time() and process != os.getpid():
-            return process
-    return None
-
-
-def claim_run(location: str) -> bool:
-    """Note that this process logs to `location`. Returns False if that is its parent's run.
-
-    Under `spawn` and `forkserver`, a child imports the main module again, and so makes the
-    parent's module-level writers again. The environment is all that it has from the parent by then.
-    """
-    key = hashlib.sha256(os.fsencode(location)).hexdigest()[:12]
-    claimed = os.environ.get(_RUNS_VARIABLE, "").split()
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing and getattr(multiprocessing.current_process(), "_inheriting", False):
-        return key not in claimed
-    if key not in claimed:  # module-level writers are the first, and the latest may be one too
-        del claimed[_MAX_CLAIMS // 2 : -_MAX_CLAIMS // 2]
-        os.environ[_RUNS_VARIABLE] = " ".join([*claimed, key])
-    return True
+def is_from_other_host(name: str, since: float) -> bool:
+    """Whether a writer on another machine has made the file of this name since then."""
+    found = _OUR_NAME.fullmatch(name)
+    if found is None or found["host"] == _host():
+        return False
+    return since <= float(f"{found['seconds']}.{found['fraction']}") <= time.time()
 
 
 def _host() -> str:

@@ -1,15 +1,20 @@
-"""What a writer remembers of its tags, to catch the two mistakes that make TensorBoard drop data.
+"""The kind and the last step of each tag, from which a caller decides what an event needs.
 
-Threads share this without a lock: a race can only cost a warning.
+An event whose steps rise needs nothing. Any other is wrapped, so that it passes the run's
+`History` on the worker. Threads share the table without a lock.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 
-from asynclog._summaries import scalar
-from asynclog._summaries.draft import Note, invalid
-from asynclog.meta import MIN_STEP
+from asynclog._core.appender import StepState
+from asynclog._core.records import Record
+from asynclog._events.history import Curve, History, WatchedEvent
+from asynclog._summaries import hparams, layout, scalar
+from asynclog._summaries.draft import Draft, Note, invalid
+from asynclog.meta import MAX_STEP, MIN_STEP
+from asynclog.proto import Event
 
 # Past this many, the writer forgets them all and starts again, so that memory stays bounded.
 MAX_REMEMBERED = 250_000
@@ -17,85 +22,194 @@ MAX_REMEMBERED = 250_000
 _MANY_REPEATS = 32
 
 
-class TagState:
-    __slots__ = ("kind", "last_step", "repeated_step", "repeats", "tag")
+class TagState(StepState):
+    """`last_step` is the step above which an event needs nothing. No point lies above it."""
+
+    __slots__ = ("curve", "is_new", "kind", "lowest_step", "repeated_step", "repeats", "tag")
 
     def __init__(self, tag: str, kind: str) -> None:
         self.tag = tag
         self.kind = kind
-        self.last_step = self.repeated_step = MIN_STEP
+        self.is_new = True
+        self.last_step = self.lowest_step = MAX_STEP
+        self.curve: Curve | None = None
+        self.repeated_step = MIN_STEP
         self.repeats = 0  # of `repeated_step`
 
 
-def step_back_warning(step: int, last_step: int) -> str:
-    return (
-        f"step {step} follows step {last_step}, so TensorBoard will drop the earlier points "
-        f"from step {step} on"
-    )
-
-
 class TagTable:
-    """Owns the kind and the last step of each tag.
+    """A writer's tags.
 
-    `advises` says that the caller can use the settings and classes that a warning would name.
+    `prepare` is called before any event that does not simply rise. It raises if the writer is
+    closed, and it may have this table take another's over.
     """
 
-    def __init__(self, note: Note, *, checks_order: bool = True, advises: bool = True) -> None:
+    def __init__(self, note: Note, history: History, prepare: Callable[[], None]) -> None:
+        self.history = history
+        self.scalars: dict[str, TagState] = {}  # those that the fast path may take
+        self.has_hparams = False
+        self._has_events = False
         self._note = note
-        self._checks_order = checks_order
-        self._advises = advises
+        self._prepare = prepare
         self._states: dict[str, TagState] = {}
 
     def claim(self, tags: Sequence[str], kind: str) -> list[TagState]:
         """Take all of the tags for this kind, or none of them."""
         for tag in tags:
             self.check(tag, kind)
-        if len(self._states) >= MAX_REMEMBERED:
-            self._states = {}
         states = self._states
+        if len(states) >= MAX_REMEMBERED:
+            states.clear()
+            self.scalars.clear()
         return [states.get(tag) or states.setdefault(tag, TagState(tag, kind)) for tag in tags]
 
     def check(self, tag: str, kind: str) -> None:
-        if (state := self._states.get(tag)) is not None and state.kind != kind:
+        state = self._states.get(tag)
+        if state is not None and state.kind != kind:
             raise invalid(
                 tag,
                 f"it already holds {state.kind}, so it cannot hold {kind} too: "
                 "TensorBoard would delete points; use another tag",
             )
 
-    def advance(self, states: Sequence[TagState], step: int) -> None:
+    def kind_of(self, tag: str) -> str:
+        state = self._states.get(tag)
+        return "" if state is None else state.kind
+
+    def last_step(self, tag: str) -> int | None:
+        state = self._states.get(tag)
+        return None if state is None or state.last_step == MAX_STEP else state.last_step
+
+    def advance(self, states: Sequence[TagState], step: int, record: Record) -> Record:
+        """Note an event of these tags. Gives the record to queue in its place."""
         for state in states:
             if step <= state.last_step:
-                self._note_no_rise(state, step)
+                return self._advance_with_care(states, step, record)
+        for state in states:
             state.last_step = step
+        return record if states else self._advance_with_care(states, step, record)
 
-    def _note_no_rise(self, state: TagState, step: int) -> None:
+    def _advance_with_care(self, states: Sequence[TagState], step: int, record: Record) -> Record:
+        self._prepare()
+        # The states may be from before this table took another's over.
+        states = [self.claim((state.tag,), state.kind)[0] for state in states]
+        event = WatchedEvent(record, step, self.history)
+        for state in states:
+            if state.tag in (hparams.TAG, layout.TAG):
+                event.setting = state.tag
+            elif state.kind != hparams.KIND:
+                self._watch(state, event)
+        if isinstance(record, Draft) and record.kind == hparams.KIND:
+            event.setting = hparams.TAG
+        self.has_hparams |= event.setting == hparams.TAG
+        saves_files = isinstance(record, Draft) and record.saves_files
+        # The run is looked at before it holds anything of this writer's.
+        is_first = not self._has_events and self.history.mode != "warn"
+        self._has_events = True
+        return event if event.curves or event.setting or saves_files or is_first else record
+
+    def _watch(self, state: TagState, event: WatchedEvent) -> None:
+        """Move the state on, and add the tag's curve to the event if the worker has to see it."""
+        step, history = event.step, self.history
+        curve = state.curve
+        if state.is_new:
+            state.is_new, state.last_step, state.lowest_step = False, step, step
+            if state.kind == scalar.KIND:
+                self.scalars[state.tag] = state
+            if history.is_first_attempt or history.mode == "warn":
+                return
+            curve = Curve(state.tag, state.kind, step, is_first=True)
+            if history.mode == "insert":  # an earlier writer's curve may reach any step
+                state.last_step = curve.bound = MAX_STEP
+        elif step > state.last_step:
+            state.last_step = step
+            return
+        else:
+            if step == state.last_step:
+                self._count_repeat(state)
+            if history.mode == "warn":
+                return self._warn_of_fall(state, step)
+            has_fallen = step < state.last_step or (curve is not None and curve.has_fallen)
+            if history.is_first_attempt and not has_fallen:
+                return
+            if curve is None or curve.bound != state.last_step:
+                curve = Curve(state.tag, state.kind, state.last_step)
+            elif step > curve.sent_step and curve.ended_at >= curve.fell_at:
+                # The curve has been cut, and every step since has risen from there.
+                state.last_step, curve.bound = step, None
+                return
+            curve.has_fallen = has_fallen
+            event.goes_back |= has_fallen
+        curve.sent += 1
+        if step <= curve.sent_step:
+            curve.fell_at = curve.sent
+        curve.sent_step, state.curve = step, curve
+        event.curves.append((curve, curve.sent, state.lowest_step))
+        state.lowest_step = min(state.lowest_step, step)
+
+    def _warn_of_fall(self, state: TagState, step: int) -> None:
         if step < state.last_step:
-            if self._checks_order:
-                advice = '; out_of_order="insert" would keep them' if self._advises else ""
-                self._note(
-                    state.tag, "step order", step_back_warning(step, state.last_step) + advice
-                )
-        elif self._advises and state.kind == scalar.KIND:
-            state.repeats = state.repeats + 1 if step == state.repeated_step else 1
-            state.repeated_step = step
-            if state.repeats == _MANY_REPEATS:
-                self._note(
-                    state.tag,
-                    "repeated step",
-                    f"step {step} is written again and again, and TensorBoard keeps only the last "
-                    "value; gather them in a Metrics, and write that with write_metrics",
-                )
+            self._note(
+                state.tag,
+                "step order",
+                f"step {step} follows step {state.last_step}, so TensorBoard will drop the earlier "
+                f'points from step {step} on; out_of_order="auto" would keep them',
+            )
+        state.last_step = step
 
-    def inherit_kinds(self, earlier: TagTable) -> None:
-        states = list(earlier._states.values())
+    def _count_repeat(self, state: TagState) -> None:
+        step = state.last_step
+        state.repeats = state.repeats + 1 if step == state.repeated_step else 1
+        state.repeated_step = step
+        if state.repeats == _MANY_REPEATS and state.kind == scalar.KIND:
+            self._note(
+                state.tag,
+                "repeated step",
+                f"step {step} is written again and again, and TensorBoard keeps only the last "
+                "value; give each its own step, or gather them in an asynclog.Metrics",
+            )
+
+    def retract(self, record: Record) -> None:
+        """The record was not accepted, so its caller may send it again."""
+        if isinstance(record, WatchedEvent):
+            for curve, number, _ in record.curves:
+                if number == curve.sent == 1 and curve.is_first:
+                    self._forget_step(curve.tag)
+            record = record.record
+        if isinstance(record, Draft):
+            record.was_refused = True
+        if self.history.mode == "warn":
+            if isinstance(record, Draft):
+                tags = record.tags
+            else:
+                tags = tuple(value.tag for value in Event.FromString(record).summary.value)  # type: ignore[arg-type]
+            for tag in tags:
+                self._forget_step(tag)
+
+    def _forget_step(self, tag: str) -> None:
+        state = self._states.get(tag)
+        if state is not None:
+            state.is_new, state.last_step = True, MAX_STEP
+
+    def purge(self, step: int) -> None:
+        """After a purge marker, the steps from its own on are meant to come again."""
+        if self.history.mode == "warn":
+            for tag in list(self._states):
+                self._forget_step(tag)
+            return
+        for state in list(self._states.values()):
+            if step <= state.last_step < MAX_STEP:
+                state.last_step = max(step - 1, MIN_STEP)
+                if state.curve is not None:
+                    state.curve.bound = None
+
+    def take_over(self, earlier: TagTable) -> None:
+        """Go on from what another writer of the same run has written."""
+        self.history, self._states = earlier.history, earlier._states
+        self.scalars.update(earlier.scalars)
+        self.has_hparams |= earlier.has_hparams
+
+    def inherit_kinds(self, parents: TagTable) -> None:
+        """For a child process, which writes a run of its own."""
+        states = list(parents._states.values())
         self._states = {state.tag: TagState(state.tag, state.kind) for state in states}
-
-    def restart(self) -> None:
-        """After a purge marker, a lower step is meant."""
-        self.forget_steps(list(self._states))
-
-    def forget_steps(self, tags: Iterable[str]) -> None:
-        for tag in tags:
-            if (state := self._states.get(tag)) is not None:
-                state.last_step = MIN_STEP

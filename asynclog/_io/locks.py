@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 
@@ -23,6 +24,7 @@ class PathLock:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = path
         self._descriptor: int | None = None
+        self._process = os.getpid()
         reset_after_fork(self, PathLock.release)
 
     def try_acquire(self) -> bool:
@@ -32,6 +34,7 @@ class PathLock:
             OSError: The path cannot be opened, or locks do not work there.
         """
         self.release()
+        self._process = os.getpid()
         flags = os.O_RDONLY if os.path.isdir(self.path) else os.O_RDWR | os.O_CREAT
         with holding_back_forks():  # a child must know of the descriptor in order to close it
             self._descriptor = descriptor = os.open(self.path, flags, 0o666)
@@ -59,10 +62,15 @@ class PathLock:
             return False
 
     def release(self) -> None:
-        # Closing, unlike unlocking, leaves a parent's lock alone when a forked child does it.
         descriptor, self._descriptor = self._descriptor, None
-        if descriptor is not None:
-            os.close(descriptor)
+        if descriptor is None:
+            return
+        # A child that has only just started still has a copy of the descriptor, so closing would
+        # not free the lock at once. The child itself must only close, or it frees its parent's.
+        if sys.platform != "win32" and os.getpid() == self._process:
+            with contextlib.suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
 
 
 def is_locked(path: str | os.PathLike[str]) -> bool:

@@ -289,6 +289,20 @@ class RemoteStorage:
             with contextlib.suppress(OSError):
                 self.delete(name)
 
+    def move(self, relative: str, new_relative: str) -> None:
+        source, target = (posixpath.join(self._root, name) for name in (relative, new_relative))
+
+        def move(filesystem: Any) -> None:
+            if self._has_buckets:  # `mv` would take `[` and `*` in a name for a pattern
+                filesystem.cp_file(source, target)
+                filesystem.rm_file(source)
+            else:
+                filesystem.invalidate_cache()
+                filesystem.makedirs(posixpath.dirname(target), exist_ok=True)
+                filesystem.mv(source, target)
+
+        self._request(move)
+
     def delete(self, relative: str) -> None:
         self._request(lambda fs: fs.rm_file(posixpath.join(self._root, relative)))
 

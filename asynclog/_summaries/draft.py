@@ -63,7 +63,6 @@ class Draft(DeferredRecord):
     wall_time: float
     note: Note
 
-    on_encoded: Callable[[bytes], None] | None = None  # gets the payload, on the worker
     was_refused = False
     tags_by_kind: dict[str, list[str]] | None = None  # if they are not all of `kind`
 
@@ -115,8 +114,6 @@ class Draft(DeferredRecord):
                 return partial(self._store_files, SideFiles(partial(body, self.step)))
             payload = [wire.event_head(self.wall_time, self.step), *body]
             check_payload_size(TFRECORD, sum(map(len, payload)))
-            if self.on_encoded is not None:
-                self.on_encoded(b"".join(payload))
             return payload
         except BaseException as error:
             self._note_dropped(error)

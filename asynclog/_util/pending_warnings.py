@@ -22,15 +22,15 @@ class PendingWarnings:
 
     def __init__(self) -> None:
         self.pending: deque[str] = deque()
-        self._causes: set[Hashable] = set()
+        self.causes: set[Hashable] = set()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A pickled `SummaryWriter` brings the causes along. The messages were the sender's to emit.
-        self.pending, self._causes = deque(), state["_causes"]
+        # In a `SummaryWriter` that 1.0 or 1.1 pickled. The messages were the sender's to emit.
+        self.pending, self.causes = deque(), state["_causes"]
 
     @property
     def is_full(self) -> bool:
-        return len(self._causes) >= _MAX_CAUSES
+        return len(self.causes) >= _MAX_CAUSES
 
     def add(self, cause: Hashable, message: str, *, is_loss: bool = False) -> None:
         """Keep `message` for the next `emit`, unless this cause has come up before.
@@ -38,9 +38,9 @@ class PendingWarnings:
         A loss is said however many warnings came before it, so its causes must be few.
         """
         was_full = self.is_full
-        if cause in self._causes or (was_full and not is_loss):
+        if cause in self.causes or (was_full and not is_loss):
             return
-        self._causes.add(cause)
+        self.causes.add(cause)
         self.pending.append(message)
         if self.is_full and not was_full:
             limit = f"this writer has warned {_MAX_CAUSES:,} times and now stops, except for losses"

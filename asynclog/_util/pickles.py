@@ -18,7 +18,7 @@ _MOVED = {
     "_compat.file_writer:FileWriter": "_events.file_writer:FileWriter",
     "_compat.summary_writer:SummaryWriter": "summary_writer:SummaryWriter",
     "_compat.summary_writer:_Config": "config:EventWriterConfig",
-    "_writer.family:WriterFamily": "_core.worker:WriterFamily",
+    "_writer.family:WriterFamily": "_events.files:Family",
     "_events.reading.scalars:ScalarLog": "logged:ScalarLog",
     "_events.reading.scalars:ScalarSeries": "logged:ScalarSeries",
     "_events.reading.values:LoggedAudio": "logged:LoggedAudio",

@@ -150,7 +150,7 @@ def test_the_sync_twin_has_the_same_constructors(tmp_path):
     for writer in (
         EventWriter(tmp_path),
         EventWriter.create(tmp_path / "tfevents"),
-        EventWriter.from_prefix(tmp_path / "run", auto_flush=False),
+        EventWriter.from_prefix(tmp_path / "run", auto_flush=False, out_of_order="warn"),
         EventWriter.from_writer(stream),
     ):
         with writer:

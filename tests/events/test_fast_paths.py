@@ -3,6 +3,7 @@
 import io
 import math
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -34,7 +35,8 @@ def fixed_clock(monkeypatch):
 
 
 def new_encoder():
-    return encoder.EventEncoder(lambda *_: None, has_folder=False)
+    tags = SimpleNamespace(claim=lambda *_: [], advance=lambda states, step, record: record)
+    return encoder.EventEncoder(lambda *_: None, has_folder=False, tags=tags)
 
 
 def built(step, *values):

@@ -14,7 +14,8 @@ def test_names_sort_in_the_order_made_whatever_the_clock(tmp_path, monkeypatch, 
     writers = []
     for step in range(12):
         writers.append(make(tmp_path))
-        writers[-1].write_scalar("x", step, 1.0)
+        with writers[-1]:
+            writers[-1].write_scalar("x", step, 1.0)
     assert files_of(tmp_path) == [writer.path for writer in writers]
     assert steps_of(tmp_path) == list(range(12))
 

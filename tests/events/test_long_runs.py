@@ -1,19 +1,28 @@
-"""`max_files`, and hparams across resumes."""
+"""`max_files`, and other settings that only some constructors take."""
 
 import io
 
 import pytest
 
-from asynclog import AsynclogWarning, EventWriter, InvalidValueError, read_scalars, read_values
+from asynclog import (
+    AsynclogWarning,
+    EventWriter,
+    InvalidValueError,
+    read_hparams,
+    read_scalars,
+    read_values,
+)
+from asynclog._events import files
 from asynclog.proto import Event
+from tests.events.curves import attempt, shown
 from tests.support.logs import events_of, files_of, steps_of
 from tests.support.tensorboard import LOADERS, TensorBoard
-from tests.support.waiting import until
 
 BOUNDED = {"max_file_bytes": 1000, "max_files": 3}
 
 
-def test_max_files_deletes_only_this_writers_own_files(tmp_path):
+def test_max_files_deletes_only_this_writers_own_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_READING_SECONDS", 0)
     with EventWriter(tmp_path) as earlier:
         earlier.write_scalar("old", 0, 1)
     (tmp_path / "checkpoint").touch()
@@ -27,6 +36,7 @@ def test_max_files_deletes_only_this_writers_own_files(tmp_path):
     assert (steps_of(tmp_path, "old"), (tmp_path / "checkpoint").exists()) == ([0], True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", LOADERS)
 def test_what_is_left_still_shows_the_hparams_and_the_layout(tmp_path, loader):
     with EventWriter(tmp_path / "run", auto_flush=False, **BOUNDED) as writer:
@@ -70,21 +80,50 @@ def test_elsewhere_max_files_is_refused_by_name(tmp_path, make):
         make(tmp_path)
 
 
-@pytest.mark.parametrize("is_url", [False, True])
-def test_hparams_that_change_on_a_resume_get_a_warning(tmp_path, is_url, recwarn):
-    def resume(hparams):
-        run = (tmp_path / "run").as_uri() if is_url else tmp_path / "run"
-        with EventWriter(run, spool_dir=tmp_path / "spool") as writer:
-            writer.write_scalar("x", 0, 1)
-            writer.write_hparams(hparams)
-            if hparams["lr"] != 1:
-                until(lambda: writer.flush() or recwarn)
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"upload_interval": 1},
+        {"max_spool_bytes": 9},
+        {"spool_dir": "a"},
+        {"storage_options": {1: 2}},
+    ],
+)
+def test_a_local_directory_refuses_the_settings_of_a_url(tmp_path, setting):
+    for make in EventWriter, EventWriter.from_prefix:
+        with pytest.raises(InvalidValueError, match=f"{min(setting)} means nothing for a local"):
+            make(tmp_path, **setting)
+    EventWriter(tmp_path, storage_options={}).close()
 
-    for hparams in ({"lr": 1, "net": "a"}, {"net": "a", "lr": 1.0}):
-        resume(hparams)
-    assert not recwarn
-    resume({"lr": 2, "net": "a"})
-    assert "['lr'] changed" in str(recwarn.pop(AsynclogWarning).message)
+
+@pytest.mark.slow
+def test_a_live_python_loader_gets_time_to_read_each_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_READING_SECONDS", 3600)
+    settings = {"max_file_bytes": 1000, "max_files": 2}
+    with EventWriter(tmp_path, **settings) as writer, TensorBoard(tmp_path, "python") as board:
+        for end in (100, 200):
+            for step in range(end - 100, end):
+                writer.write_scalar("x", step, 1)
+            board.expect_scalars(".", "x", [(step, 1) for step in range(end)])
+    assert len(files_of(tmp_path)) == 2
+
+
+def test_large_hparams_leave_room_for_events_and_the_latest_last(tmp_path):
+    with pytest.warns(AsynclogWarning, match="first"), EventWriter(tmp_path, **BOUNDED) as writer:
+        for notes in ("a" * 2000, "b"):
+            writer.write_hparams({"notes": notes})
+        for step in range(200):
+            writer.write_scalar("x", step, 1)
+    assert len(shown(tmp_path)) > 40
+    assert read_hparams(tmp_path) == {".": {"notes": "b"}}
+
+
+def test_max_files_keeps_the_file_in_which_a_resume_goes_back(tmp_path):
+    attempt(tmp_path, range(20), 0)
+    attempt(tmp_path, range(10, 300), 1, **BOUNDED)
+    series = read_scalars(tmp_path)["."]["x"]
+    assert series.steps[series.values == 0].tolist() == list(range(10))
+    assert len(files_of(tmp_path)) == 1 + 1 + 3
 
 
 def test_max_files_keeps_the_marker_of_a_resume(tmp_path):
@@ -94,5 +133,5 @@ def test_max_files_keeps_the_marker_of_a_resume(tmp_path):
     with EventWriter(tmp_path, purge_step=10, **BOUNDED) as writer:
         for step in range(10, 500):
             writer.write_scalar("x", step, 1)
-    assert read_scalars(tmp_path)["."]["stale"].steps.tolist() == list(range(10))
+    assert [e.step for e in events_of(tmp_path) if e.HasField("session_log")] == [10, 10]
     assert len(files_of(tmp_path)) == 1 + 1 + 3

@@ -21,7 +21,10 @@ def load(request, tmp_path, monkeypatch):
 
 
 def test_a_config(load):
-    assert load("config") == asynclog.EventWriterConfig(auto_flush=False, max_file_bytes=1000)
+    config = load("config")
+    order = vars(config).get("out_of_order", "auto")  # 1.0 had no such setting
+    settings = {"auto_flush": False, "max_file_bytes": 1000, "out_of_order": order}
+    assert config == asynclog.EventWriterConfig(**settings)
 
 
 def test_a_scalar_log(load):
@@ -64,6 +67,7 @@ def test_writers(load, tmp_path):
         with pytest.warns(asynclog.AsynclogWarning, match="'new'"):
             summaries.add_scalar("new", "text", 2)
     asyncio.run(awaited.write_scalar("x", 4, 1.0))
+    asyncio.run(awaited.close())
     assert type(nowait) is asynclog.NoWaitWriter
     runs = ["sync", "summaries", "summaries/s_a", "summaries/s_b", "async"]
     children = [next((tmp_path / "stored" / run).glob("*-[0-9]*")) for run in runs]

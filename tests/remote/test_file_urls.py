@@ -27,7 +27,7 @@ def test_a_durable_flush_syncs_the_copy_and_each_new_folder(tmp_path, spool, mon
         assert [path for path in needed if path.stat().st_ino not in synced] == []
 
 
-@pytest.mark.filterwarnings("ignore:what could not be uploaded:asynclog.AsynclogWarning")
+@pytest.mark.filterwarnings("ignore:what .*(could not be uploaded|cannot be read)")
 def test_a_copy_that_cannot_be_synced_stays_in_the_spool(tmp_path, spool, monkeypatch):
     run = tmp_path / "run"
 

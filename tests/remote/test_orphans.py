@@ -21,7 +21,7 @@ from tests.support import programs
 from tests.support.tensorboard import LOADERS, TensorBoard
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.filterwarnings("ignore:what could not be uploaded")
+pytestmark = pytest.mark.filterwarnings("ignore:what .*(could not be uploaded|cannot be read)")
 
 
 def abandon(store, spool, steps, *, run="", embedding=None, **settings):

@@ -12,7 +12,7 @@ from tests.remote.store import segments, size_of, steps_in
 from tests.support.waiting import until
 
 # Whether a background attempt fails before a call asks for one is a matter of timing.
-may_warn = pytest.mark.filterwarnings("ignore:what could not be uploaded:asynclog.AsynclogWarning")
+may_warn = pytest.mark.filterwarnings("ignore:what .*(could not be uploaded|cannot be read)")
 
 
 @pytest.fixture
@@ -31,7 +31,8 @@ def test_logging_goes_on_and_uploads_catch_up_by_themselves(store, spool, quick_
         store.come_back()
         until(lambda: len(store.uploads) == 20)
     assert steps_in(store.folder) == list(range(20))
-    (warning,) = said
+    unread, warning = sorted(said, key=lambda each: "keeps trying" in str(each.message))
+    assert "a rerun would hide it" in str(unread.message)
     assert "the store is down" in str(warning.message)
     assert str(spool) in str(warning.message)
 

@@ -26,7 +26,7 @@ def test_a_resumed_run_keeps_its_earlier_embeddings(store, spool):
     assert list(spool.iterdir()) == []
 
 
-@pytest.mark.filterwarnings("ignore:what could not be uploaded:asynclog.AsynclogWarning")
+@pytest.mark.filterwarnings("ignore:what .*(could not be uploaded|cannot be read)")
 def test_an_outage_holds_no_embedding_up_and_the_config_goes_last(store, spool):
     with EventWriter(store.url) as writer:
         store.go_down()

@@ -9,7 +9,7 @@ import types
 import numpy as np
 import pytest
 
-from asynclog import AsynclogWarning, EventMeta, InvalidValueError
+from asynclog import AsynclogWarning, EventMeta, EventWriter, InvalidValueError
 from tests.support.logs import events_of, steps_of, values_of
 
 
@@ -171,8 +171,9 @@ def test_a_step_beyond_64_bits_is_refused(writer, step):
         writer.write_scalar("x", step, 1.0)
 
 
-def test_steps_that_go_back_are_written_with_one_warning(writer, tmp_path):
-    with pytest.warns(AsynclogWarning, match="step 2 follows step 3") as caught:
+def test_steps_that_go_back_are_written_with_one_warning(tmp_path):
+    writer = EventWriter(tmp_path, out_of_order="warn")
+    with pytest.warns(AsynclogWarning, match="step 2 follows step 3") as caught, writer:
         for step in (1, 3, 2, np.int8(1)):
             writer.write_scalar("x", step, 1.0)
     assert len(caught) == 1

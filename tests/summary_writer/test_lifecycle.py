@@ -19,10 +19,13 @@ def points(directory):
     return [(value.run, value.tag, value.step, value.value) for value in read_values(directory)]
 
 
-def test_the_default_directory_and_its_file_exist_at_once(tmp_path, monkeypatch):
+def test_the_default_directory_exists_at_once_and_its_file_with_an_event(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with SummaryWriter(comment="_lr", filename_suffix=".mine") as writer:
         assert re.fullmatch(r"runs/\w+\d\d_\d\d-\d\d-\d\d_.*_lr", writer.get_logdir())
+        assert list(Path(writer.log_dir).iterdir()) == []
+        writer.add_scalar("x", 1, 0)
+        writer.flush()
         (file,) = Path(writer.log_dir).iterdir()
         assert re.fullmatch(r"events\.out\.tfevents\..*\.mine", file.name)
 
