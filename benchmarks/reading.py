@@ -138,7 +138,7 @@ def write_runs(logdir: Path, runs: int, points: int) -> None:
         writer.write_hparams({"lr": 0.1})
         for index, number in enumerate(np.random.default_rng(0).random(points).tolist()):
             writer.write_scalar(TAGS[index % len(TAGS)], index // len(TAGS), number)
-    (file,) = (logdir / "0").iterdir()
+    (file,) = (logdir / "0").glob("*tfevents*")
     for run in range(1, runs):
         (logdir / str(run)).mkdir()
         shutil.copyfile(file, logdir / str(run) / file.name)

@@ -14,7 +14,6 @@ _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
 _UP_FILTER = 2
 _LEVEL = 1
-_HEADER_BYTES = 256
 
 
 def encode(pixels: NDArray[np.uint8]) -> Parts:

@@ -10,6 +10,7 @@ the chunks are cut.
 
 from __future__ import annotations
 
+import re
 import struct
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
@@ -86,6 +87,16 @@ class Frames:
     def __len__(self) -> int:
         return len(self.starts)
 
+    def payload(self, index: int) -> bytes:
+        return self.data[self.starts.item(index) : self.ends.item(index)]
+
+    def holding(self, word: bytes) -> list[int]:
+        """The indices of the records that hold these bytes, found without cutting any out."""
+        places = [found.start() for found in re.finditer(re.escape(word), self.data)]
+        indices = self.starts.searchsorted(places, "right") - 1
+        pairs = zip(indices.tolist(), places, strict=True)
+        return sorted({index for index, at in pairs if index >= 0 and at < self.ends[index]})
+
     def payloads(self) -> Iterator[bytes]:
         return iter(slices(self.data, self.starts, self.ends))
 
@@ -144,14 +155,11 @@ class FrameScanner:
         spans: list[tuple[int, int]] = []
         damage: list[Damage] = []
         position, needed = self._salvage(_Buffer(data, final), int(bounds[-1]), spans, damage)
-        starts, ends = np.array(spans, np.int64).reshape(-1, 2).T
-        frames = Frames(
-            data,
-            self.offset,
-            np.concatenate([bounds[:-1], starts]) + HEADER_BYTES,
-            np.concatenate([bounds[1:], ends]) - FOOTER_BYTES,
-            damage,
-        )
+        starts, ends = bounds[:-1], bounds[1:]
+        if spans:
+            more_starts, more_ends = zip(*spans, strict=True)
+            starts, ends = np.append(starts, more_starts), np.append(ends, more_ends)
+        frames = Frames(data, self.offset, starts + HEADER_BYTES, ends - FOOTER_BYTES, damage)
         self._pieces = [data[position:]]
         self.offset += position
         self.held = len(data) - position
@@ -326,7 +334,7 @@ def _short_records(data: bytes) -> tuple[Positions, Positions]:
     octets = np.frombuffer(data, np.uint8)
     zeros = quads - (octets.take(quads - 1) == 0)  # where the run begins
     starts = zeros - 2 + (octets.take(zeros + 6) == 0)  # a seventh zero is the length's second byte
-    starts = np.minimum(starts, len(data) - HEADER_BYTES).clip(0)
+    starts = np.maximum(np.minimum(starts, len(data) - HEADER_BYTES), 0)
     lengths = gather(data, starts, "<u2").astype(np.int64)
     ends = starts + lengths + FRAME_BYTES
     is_record = _SHORT_LENGTH_CHECKSUMS.take(lengths) == gather(data, starts + _LENGTH.size, "<u4")

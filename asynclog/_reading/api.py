@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from asynclog._io.storage import Storage, StoredFile, event_files, open_storage
 from asynclog._io.urls import Location, StorageOptions
-from asynclog._reading.decoding import RunDecoder
-from asynclog._reading.entries import HPARAMS, EntryDecoder
+from asynclog._reading.decoding import RunDecoder, parse_event
 from asynclog._reading.runs import read_run, stream_values
 from asynclog._reading.scanning import (
     DamagePolicy,
@@ -18,8 +17,9 @@ from asynclog._reading.scanning import (
     read_frames,
 )
 from asynclog._reading.selection import Names, Selection
+from asynclog._summaries import hparams
 from asynclog._summaries.hparams import HParams
-from asynclog.errors import InvalidValueError
+from asynclog.errors import CorruptDataError, InvalidValueError
 from asynclog.logged import LoggedValue, ScalarLog
 from asynclog.proto import Event
 
@@ -92,9 +92,9 @@ def read_hparams(
     found = {}
     for run, files in by_run(selection.files(event_files(storage))):
         for file in reversed(files):
-            hparams = _last_hparams(storage, file, selection, on_damage)
-            if hparams is not None:
-                found[run] = hparams
+            latest = _last_hparams(storage, file, selection, on_damage)
+            if latest is not None:
+                found[run] = latest
                 break
     selection.warn_of_unmatched()
     return found
@@ -103,15 +103,18 @@ def read_hparams(
 def _last_hparams(
     storage: Storage, file: StoredFile, selection: Selection, on_damage: OnDamage
 ) -> HParams | None:
-    decoder = EntryDecoder(RunDecoder(file.run, selection))
-    policy = DamagePolicy(file.name, on_damage)
-    tag = HPARAMS.tag.encode()
+    decoder, policy = RunDecoder(file.run, selection), DamagePolicy(file.name, on_damage)
+    latest = None
     for frames in read_frames(storage, file, policy):
-        # Searching a batch for the tag is several times quicker than decoding it.
-        damaged = decoder.decode(frames).damage if tag in frames.data else frames.damage
-        for damage in damaged:
+        for damage in frames.damage:
             policy.report(damage)
-    return decoder.hparams
+        for index in frames.holding(hparams.TAG.encode()):
+            try:
+                for found in decoder.decode_event(parse_event(frames.payload(index))):
+                    latest = found.value
+            except CorruptDataError as error:
+                policy.report(frames.damage_at(index, error.reason))
+    return latest
 
 
 def read_values(

@@ -69,10 +69,10 @@ def find_scalars(frames: Frames) -> BulkScalars:
     data = cast(bytes, bytearray().join([frames.data, _PADDING]))
     octets = np.frombuffer(data, np.uint8)
     steps, summaries = _read_event_heads(octets, frames)
-    events, starts, ends = _only_values(octets, frames, summaries) or _all_values(
-        octets, frames, summaries
-    )
-    numbers, number_starts, widths = _read_numbers(data, starts + 4 + octets.take(starts + 3))
+    values = _only_values(octets, frames, summaries) or _all_values(octets, frames, summaries)
+    events, starts, ends = values
+    after_tags = starts + 4 + octets.take(starts + 3)  # two keys, two lengths, and the tag
+    numbers, number_starts, widths = _read_numbers(data, after_tags)
     is_known = (widths > 0) & (number_starts + widths <= ends)
     if not is_known.all():
         is_whole = np.ones(len(frames), np.bool_)
@@ -92,10 +92,11 @@ def find_scalars(frames: Frames) -> BulkScalars:
 def _first_equals(data: bytes, starts: Positions, lengths: Positions) -> Positions:
     """For each span, the first with the same bytes. A span whose hash collides gets itself."""
     own = np.arange(len(starts), dtype=np.int64)
-    width = max(-(-int(lengths.max(initial=0)) // 8), 1)
+    width = (int(lengths.max(initial=1)) + 7) // 8  # in words of eight bytes
     words = gather(data, starts, f"V{8 * width}").view("<u8").reshape(-1, width)
     words &= _PREFIX_MASKS[:, :width].take(lengths, axis=0)
-    slots = (words @ _MULTIPLIERS[:width] >> np.uint64(64 - _HASH_BITS)).astype(np.intp)
+    hashes = words @ _MULTIPLIERS[:width]
+    slots = (hashes >> np.uint64(64 - _HASH_BITS)).view(np.int64)
     table = np.empty(1 << _HASH_BITS, np.int64)
     table[slots[::-1]] = own[::-1]  # of two that go to one slot, the one assigned last stays
     firsts: Positions = table[slots]
@@ -142,7 +143,7 @@ def _only_values(octets: NDArray[np.uint8], frames: Frames, summaries: Positions
     length, sizes = octets.take(summaries + 1), frames.ends - summaries
     is_only = (octets.take(summaries) == _VALUE) & (octets.take(summaries + 2) == _VALUE)
     is_only &= ((length | octets.take(summaries + 3)) < _MORE) & (sizes - 2 == length)
-    if sizes[~is_only].clip(0).sum() * _PROTOBUF_SLOWDOWN > len(frames.data):
+    if np.maximum(sizes[~is_only], 0).sum() * _PROTOBUF_SLOWDOWN > len(frames.data):
         return None
     events = np.flatnonzero(is_only).astype(np.int64, copy=False)
     return events, summaries.take(events), frames.ends.take(events)
@@ -173,9 +174,11 @@ def _read_numbers(
     tensors = np.flatnonzero(np.frombuffer(data, np.uint8).take(after_tags) != _SIMPLE_VALUE)
     with np.errstate(invalid="ignore"):  # widening a signalling NaN
         numbers = gather(data, starts, "<f4").astype(np.float64)
+        if not len(tensors):
+            return numbers, starts, widths
         starts[tensors], widths[tensors] = after_tags[tensors], 0
         words = gather(data, starts[tensors], "<u8")
-        for lead, dtype in _TENSOR_FORMS if len(tensors) else ():
+        for lead, dtype in _TENSOR_FORMS:
             significant = np.uint64(256 ** len(lead) - 1)
             chosen = tensors[words & significant == np.uint64(int.from_bytes(lead, "little"))]
             if len(chosen):

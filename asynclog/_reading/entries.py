@@ -44,14 +44,14 @@ HPARAMS = Series(hparams.TAG, "hparams")
 
 @dataclass
 class Entries:
-    """An item for each value in a batch of records, in the order written.
+    """An item for each wanted value in a batch of records, in the order written.
 
     An event with no summary counts as a value. A file's version, a purge marker, an empty summary
     and a damaged event have no item.
     """
 
     events: Positions  # the index of the value's record in the batch
-    series: NDArray[np.int32]  # a number of `EntryDecoder.series`, or -1 for a value not asked for
+    series: NDArray[np.int32]  # a number of `EntryDecoder.series`
     steps: NDArray[np.int64]
     wall_times: NDArray[np.float64]
     scalars: NDArray[np.float64]  # NaN for the other kinds
@@ -63,7 +63,8 @@ class EntryDecoder:
     """Decodes the batches of one run, in order, and numbers the series that are wanted.
 
     By default those are wanted that the decoder's selection has, and the hparams if it has their
-    kind. Only scalars and hparams are decoded, unless `with_contents` is set.
+    kind. Only scalars and hparams are decoded, unless `with_contents` is set. `with_unwanted` gives
+    the other values an entry too, whose series is -1.
     """
 
     def __init__(
@@ -72,13 +73,16 @@ class EntryDecoder:
         is_wanted: Callable[[Series], bool] | None = None,
         *,
         with_contents: bool = False,
+        with_unwanted: bool = False,
     ) -> None:
         self.decoder = decoder
         self.series: dict[Series, int] = {}
-        self.metadata: dict[Series, SummaryMetadata] = {}  # the first of each series
+        self.metadata: dict[tuple[str, str], SummaryMetadata] = {}  # the first of each series
         self.hparams: hparams.HParams | None = None  # the latest
         self._is_wanted = is_wanted or self._is_selected
         self._with_contents = with_contents
+        self._with_unwanted = with_unwanted
+        self._numbers: dict[tuple[str, str], int] = {}  # of the unwanted series too
         self._labels: dict[bytes, int] = {}  # the series' number, for each label of `bulk`
         self._undeclared: list[bytes] = []  # labels of tensors whose kind is not known yet
 
@@ -92,15 +96,20 @@ class EntryDecoder:
         damage = list(frames.damage)
         for index in np.flatnonzero(is_left).tolist():
             try:
-                event = parse_event(frames.data[frames.starts[index] : frames.ends[index]])
-                values = self.decoder.decode_event(event) if self._with_contents else []
+                event = parse_event(frames.payload(index))
+                if self._with_contents:
+                    values = self.decoder.decode_event(event)
+                    others += [value for value in values if value.kind != "scalar"]
                 rows += self._rows_of(event, index)
             except CorruptDataError as error:
                 damage.append(frames.damage_at(index, error.reason))
-            else:
-                others += [value for value in values if value.kind != "scalar"]
         damage.sort(key=lambda each: each.offset)
 
+        if not self._with_unwanted:
+            rows = [row for row in rows if row[1] != _UNWANTED]
+            if _UNWANTED in columns[1]:
+                wanted = np.flatnonzero(columns[1] != _UNWANTED)
+                columns = [column.take(wanted) for column in columns]
         if rows:
             more = map(np.array, zip(*rows, strict=True), _COLUMN_TYPES)
             columns = [np.concatenate(pair) for pair in zip(columns, more, strict=True)]
@@ -117,7 +126,7 @@ class EntryDecoder:
         known = list(self.series)
         numbers, from_end = np.unique(entries.series[::-1], return_index=True)
         for number, last in zip(numbers.tolist(), (-1 - from_end).tolist(), strict=True):
-            if number != _UNWANTED and known[number].kind == "scalar":
+            if known[number].kind == "scalar":
                 when = entries.steps.item(last), entries.wall_times.item(last)
                 scalar = entries.scalars.item(last)
                 yield LoggedValue(self.decoder.run, known[number].tag, *when, "scalar", scalar)
@@ -153,54 +162,58 @@ class EntryDecoder:
         if value is None:
             return _FOR_PROTOBUF
         if not value.HasField("tensor"):
-            self._labels[label] = self._number(Series(value.tag, "scalar"), value)
+            self._labels[label] = self._number(value.tag, "scalar", value)
             return self._labels[label]
         kind = declared_kind(value) or self.decoder.declared.get(value.tag)
         if kind is None:
             self._undeclared.append(label)
         elif kind == "scalar":
-            self._labels[label] = self._number(Series(value.tag, "scalar"), value)
+            self._labels[label] = self._number(value.tag, "scalar", value)
         # Protobuf takes a tensor's first sight, so that kinds are declared in the order written.
         return _FOR_PROTOBUF
 
     def _rows_of(self, event: Event, index: int) -> list[_Row]:
         form, step, wall_time = event.WhichOneof("what"), event.step, event.wall_time
-        if form == "file_version" or event.session_log.status == SessionLog.START:
-            return []
         if form != "summary":
-            series = Series(graph.TAG, "graph") if form == "graph_def" else Series("", "event")
-            return [(index, self._number(series), step, wall_time, math.nan)]
+            if form == "file_version" or event.session_log.status == SessionLog.START:
+                return []
+            tag, kind = (graph.TAG, "graph") if form == "graph_def" else ("", "event")
+            return [(index, self._number(tag, kind), step, wall_time, math.nan)]
         rows = []
         for value in event.summary.value:
-            series = self._series_of(value)
-            number = self._number(series, value)
+            tag, kind = value.tag, self._kind_of(value)
+            number = self._number(tag, kind, value)
             scalar = math.nan
-            if number != _UNWANTED and series.kind == "scalar":
+            if number != _UNWANTED and kind == "scalar":
                 (scalar,) = contents(value, "scalar")
-            elif number != _UNWANTED and series == HPARAMS:
-                (self.hparams,) = contents(value, "hparams")
+            elif number != _UNWANTED and (tag, kind) == HPARAMS:
+                self.hparams = hparams.decode(value.metadata)
             rows.append((index, number, step, wall_time, scalar))
         return rows
 
-    def _series_of(self, value: Summary.Value) -> Series:
-        tag, kind = value.tag, self.decoder.kind_of(value)
-        if kind == "scalar":
-            return Series(tag, kind)
-        if tag.startswith("_hparams_/"):
-            return Series(tag, "hparams")
-        if tag == layout.TAG:
-            return Series(tag, "layout")
-        if value.metadata.plugin_data.plugin_name.startswith("graph_"):  # from TensorFlow 2
-            return Series(tag, "graph")
-        return Series(tag, kind)
+    def _kind_of(self, value: Summary.Value) -> str:
+        kind = self.decoder.kind_of(value)
+        if kind not in ("hparams", "tensor", "other"):
+            return kind
+        if value.tag.startswith("_hparams_/"):
+            return "hparams"
+        if value.tag == layout.TAG:
+            return "layout"
+        is_graph = value.metadata.plugin_data.plugin_name.startswith("graph_")  # TensorFlow 2's
+        return "graph" if is_graph else kind
 
-    def _number(self, series: Series, value: Summary.Value | None = None) -> int:
-        if series not in self.series and not self._is_wanted(series):
-            return _UNWANTED
-        if value is not None and series not in self.metadata and value.HasField("metadata"):
+    def _number(self, tag: str, kind: str, value: Summary.Value | None = None) -> int:
+        """The number of a series, which `value` is part of."""
+        key = tag, kind  # equal to the `Series`, and quicker to make
+        if key not in self._numbers:
+            series = Series(tag, kind)
+            if self._is_wanted(series):
+                self.series.setdefault(series, len(self.series))
+            self._numbers[key] = self.series.get(series, _UNWANTED)
+        if value is not None and key not in self.metadata and value.HasField("metadata"):
             # A copy, because the original would keep its whole event in memory.
-            self.metadata[series] = SummaryMetadata.FromString(value.metadata.SerializeToString())
-        return self.series.setdefault(series, len(self.series))
+            self.metadata[key] = SummaryMetadata.FromString(value.metadata.SerializeToString())
+        return self._numbers[key]
 
     def _is_selected(self, series: Series) -> bool:
         selection = self.decoder.selection

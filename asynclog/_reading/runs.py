@@ -74,26 +74,25 @@ def read_run(
     """`files` are those of one run. The hparams are read whatever tags are selected."""
     decoder = EntryDecoder(RunDecoder("", selection))
     columns = _Columns([(storage, file) for file in files], decoder, on_damage, progress)
-    positions = _positions(columns.take("series"), decoder.series)
+    positions = sorted(_positions(columns.take("series"), decoder.series).items())
 
-    def split(name: str) -> dict[Series, NDArray[Any]]:
+    def split(name: str) -> list[NDArray[Any]]:
         column = columns.take(name)
-        return {series: column.take(own) for series, own in positions.items()}
+        return [column.take(own) for _, own in positions]
 
-    steps, wall_times, scalars = split("steps"), split("wall_times"), split("scalars")
     run = Run(decoder.hparams)
-    for series in sorted(positions):
-        own_steps, own_times, own_scalars = steps[series], wall_times[series], scalars[series]
-        kept = _ALL if as_written else standing(series.kind, own_steps)
-        if series.kind == "scalar":
-            curve = ScalarSeries(own_steps[kept], own_times[kept], own_scalars[kept])
-            run.curves[series.tag] = curve
-            if len(curve) < len(own_steps):
-                file_starts = positions[series].searchsorted(columns.file_starts)
-                if _repeats_a_step(own_steps, own_scalars, file_starts):
-                    run.repeated.append(series.tag)
-        elif series != HPARAMS or series.tag in selection.tags:
-            run.others[series] = own_steps[kept]
+    by_series = zip(positions, split("steps"), split("wall_times"), split("scalars"), strict=True)
+    for (series, own), steps, wall_times, scalars in by_series:
+        kept = _ALL if as_written else standing(series.kind, steps)
+        if series.kind != "scalar":
+            if series != HPARAMS or series.tag in selection.tags:
+                run.others[series] = steps[kept]
+        elif kept is _ALL:
+            run.curves[series.tag] = ScalarSeries(steps, wall_times, scalars)
+        else:
+            run.curves[series.tag] = ScalarSeries(steps[kept], wall_times[kept], scalars[kept])
+            if _repeats_a_step(steps, scalars, own.searchsorted(columns.file_starts)):
+                run.repeated.append(series.tag)
     return run
 
 
@@ -105,8 +104,9 @@ def _repeats_a_step(
     Each attempt starts a file, and may well start with the step at which the last one ended.
     """
     bits = scalars.view(np.int64)  # so that NaN equals NaN
-    repeats = np.flatnonzero((steps[1:] == steps[:-1]) & (bits[1:] != bits[:-1])) + 1
-    return not np.isin(repeats, file_starts).all()
+    repeats = np.flatnonzero(steps[1:] == steps[:-1]) + 1
+    repeats = repeats[bits[repeats] != bits[repeats - 1]]
+    return not set(file_starts.tolist()).issuperset(repeats.tolist())
 
 
 class _Columns:
@@ -133,16 +133,10 @@ class _Columns:
                 entries = decoder.decode(frames)
                 for damage in entries.damage:
                     policy.report(damage)
-                count += self._add(entries)
+                for name, pieces in self._pieces.items():
+                    pieces.append(getattr(entries, name))
+                count += len(entries.series)
             self.file_starts.append(count)
-
-    def _add(self, entries: Entries) -> int:
-        is_wanted = entries.series >= 0
-        count = int(np.count_nonzero(is_wanted))
-        wanted = _ALL if count == len(is_wanted) else is_wanted
-        for name, pieces in self._pieces.items():
-            pieces.append(getattr(entries, name)[wanted])
-        return count
 
     def take(self, name: str) -> NDArray[Any]:
         """Give a column away, so that the points of a run are never all in memory twice."""
@@ -214,7 +208,7 @@ class RunIndex:
         What a live file has gained since the first pass is not kept.
         """
         # A new decoder gives each value the same kind as in the first pass.
-        decoder = EntryDecoder(self.decoder, self._is_wanted)
+        decoder = EntryDecoder(self.decoder, self._is_wanted, with_unwanted=True)
         decoder.series = self.series
         for number, (storage, file) in enumerate(self._files):
             flags = self.keep[self._file_starts[number] : self._file_starts[number + 1]]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from asynclog import idx, recordio, tfrecord
@@ -12,6 +13,7 @@ from asynclog.proto import Event
 from tests.support.environments import ROOT
 
 
+@pytest.mark.slow
 def test_the_example_converts_without_loss_and_logs_what_it_stored(tmp_path):
     subprocess.run([sys.executable, ROOT / "examples/convert_dataset.py", tmp_path], check=True)
     images, labels = idx.load_mnist(tmp_path / "digits")

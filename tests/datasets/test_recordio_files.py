@@ -229,6 +229,7 @@ sys.exit(1)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+@pytest.mark.slow
 def test_a_forked_child_reads_and_an_unclosed_writer_is_written_once(reader, paths, tmp_path):
     subprocess.run([sys.executable, "-c", FORKING, *paths, tmp_path / "out.rec"], check=True)
     assert list(MXRecordIO(tmp_path / "out.rec", "r")) == [b"once"]

@@ -61,6 +61,7 @@ def test_another_encoding_is_named_and_not_guessed(tmp_path, encoding, message):
         load_index(path, str)
 
 
+@pytest.mark.slow
 def test_bulk_parsing_agrees_with_line_parsing_at_any_block_size(tmp_path, monkeypatch):
     def outcome(parse):
         try:

@@ -213,6 +213,7 @@ def test_a_buffered_stream_that_has_failed_is_never_written_again():
     assert read_until_error(RecordReader(io.BytesIO(disk.data)))[0] == payloads[:49]
 
 
+@pytest.mark.slow
 def test_ctrl_c_makes_the_writer_repeat_no_byte(tmp_path):
     source = """
         import itertools, random, signal

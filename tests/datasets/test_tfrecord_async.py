@@ -184,6 +184,7 @@ asyncio.run(writer.write(b"kept"))
 """
 
 
+@pytest.mark.slow
 def test_a_compressed_file_is_finished_at_exit(tmp_path):
     subprocess.run([sys.executable, "-c", UNCLOSED, tmp_path / "unclosed"], check=True)
     assert gzip.decompress((tmp_path / "unclosed").read_bytes()) == TFRECORD.encode(b"kept")

@@ -28,6 +28,7 @@ def assert_same(data, size):
     assert outcome(FrameScanner(resync=True).scan(chunks)) == expected
 
 
+@pytest.mark.slow
 def test_a_flipped_bit_or_a_cut_anywhere_gives_the_same():
     data = framed(b"first", b"", bytes(20), LOOKALIKE, b"last")
     for position in range(len(data)):

@@ -127,6 +127,7 @@ def test_a_mutated_recordio_file_keeps_the_records_before_the_damage():
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(st.lists(st.lists(st.sampled_from([MAGIC, b"a", b"abcd", bytes(2048)])).map(b"".join)))
+@pytest.mark.slow
 def test_a_magic_word_is_aligned_only_at_the_start_of_a_frame(payloads):
     data = b"".join(map(RECORDIO.encode, payloads))
     assert decode(data, RECORDIO) == (payloads, None)

@@ -51,6 +51,7 @@ def test_a_flipped_bit_anywhere_loses_exactly_its_record():
 
 @pytest.mark.parametrize("chunk_size", [1, 7, 10_000])
 @pytest.mark.parametrize("appended", [2, 30])
+@pytest.mark.slow
 def test_records_appended_to_a_cut_one_are_found(appended, chunk_size):
     later = [b"%d" % number for number in range(appended)]
     for kept in (*range(1, 40), 100, 115):

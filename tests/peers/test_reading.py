@@ -83,13 +83,13 @@ def test_pytorch_double_precision_is_kept(tmp_path):
     assert run["single"].values.tolist() == [float(np.float32(1 / 3))] * 3
 
 
-def test_the_purge_step_of_another_writer_is_honoured(tmp_path, writer_class):
+def test_a_resume_of_another_writer_goes_on_from_its_first_step(tmp_path, writer_class):
     with writer_class(str(tmp_path), filename_suffix=".1") as writer:
         for step in range(5):
             writer.add_scalar("x", 0, step)
     with writer_class(str(tmp_path), purge_step=2, filename_suffix=".2") as writer:
         writer.add_scalar("x", 1, 3)
-    assert read_scalars(tmp_path)["."]["x"].steps.tolist() == [0, 1, 3]
+    assert read_scalars(tmp_path)["."]["x"].values.tolist() == [0, 0, 0, 1]
 
 
 def test_every_kind_of_pytorch_and_tensorboardx(tmp_path, writer_class):

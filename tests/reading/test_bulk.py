@@ -75,8 +75,7 @@ def both_ways(batches, globs=None):
         found[1].extend(batch.damage)
         columns = batch.series, batch.steps, batch.wall_times, batch.scalars
         for number, step, time, value in zip(*columns, strict=True):
-            if number >= 0:
-                found[0].append((list(decoder.series)[number].tag, step, bits(time), bits(value)))
+            found[0].append((list(decoder.series)[number].tag, step, bits(time), bits(value)))
         for item in plain.decode_frames(frames):
             if isinstance(item, Damage):
                 expected[1].append(item)

@@ -1,5 +1,7 @@
 """Free-threaded Python gets protobuf's pure-Python parser, which has errors of its own."""
 
+import pytest
+
 from tests.support.programs import run
 
 PROGRAM = """
@@ -47,6 +49,7 @@ PROGRAM = """
 """
 
 
+@pytest.mark.slow
 def test_a_name_that_is_not_utf8_is_damage_to_every_reader(tmp_path, monkeypatch):
     monkeypatch.setenv("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION", "python")
     output, _ = run(tmp_path, PROGRAM, tmp_path)

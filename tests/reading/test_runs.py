@@ -101,6 +101,7 @@ def test_a_file_deleted_since_the_listing_is_passed_over(tmp_path):
     assert [value.step for value in values] == [1]
 
 
+@pytest.mark.slow
 def test_the_stream_after_resumes_has_the_points_of_read_scalars(tmp_path):
     rng = random.Random(0)
     for run in range(40):
