@@ -31,7 +31,8 @@ _IMAGES_IN_FLIGHT = 64  # bounds memory, since a pool's `map` would read them al
 _IMAGE_NAME = re.compile(r".*\.(jpe?g|jfif|jp2|png|bmp|gif|p[bgpn]m|webp|tiff?|heic|avif)", re.I)
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 _ID = re.compile(r"(\d{1,19})(\.0*)?", re.ASCII)  # a table may hold its ids as floats
-_LAYOUT = "a whole-number id, one or more labels and a path, with tabs or commas between them"
+_THOUSANDS = re.compile(r"; *[1-9]\d{0,2}(\.\d{3})+ *(;|$)")  # where decimals have commas
+_LAYOUT = "a whole-number id, one or more labels and a path, or else a path and its labels"
 # What a header calls its columns. Those that pandas numbered start with "0".
 _ID_COLUMN = re.compile(r"((image|img|sample|record)[ _-]?)?(id|idx|index|key)|0")
 _PATH_COLUMN = re.compile(r".*(path|file|name)|image|img")
@@ -180,10 +181,14 @@ def _from_list(data: bytes, name: str, root: Storage) -> tuple[list[_Image], lis
     lines_by_key: dict[int, int] = {}
     lines = list(_lines(data, name))
     headings = list(itertools.takewhile(_is_heading, (line for _, line in lines)))
-    rows = lines[len(headings) :] or lines  # with no row at all, the first line is the bad one
+    if len(headings) == len(lines):  # with no row at all, the first line is the bad one
+        headings = []
+    rows = lines[len(headings) :]
     columns = None
     for number, line in rows:
         try:
+            if _THOUSANDS.search(line):
+                raise ValueError("where a point may mark decimals or thousands: write 1,25 or 1250")
             if not images:
                 columns = _find_columns(headings[-1] if headings else "", [row for _, row in rows])
             image = _parse_row(line, columns, len(images)) if columns else _parse_line(line, root)
@@ -264,13 +269,30 @@ def _find_columns(header: str, lines: list[str]) -> _Columns | None:
     named = [n for n in others if _LABEL_COLUMN.fullmatch(names[n])]
     classes: list[str] = []
     if len(named) == 1 and not labels:
-        labels, classes = named, sorted(cells[named[0]])
+        labels, classes = named, _class_names(cells[named[0]])
     for column in others:
         if column not in labels:
             warn(f"left out the column {names[column]!r}, which has no numbers")
     if [key, *labels, path] == list(range(width)) and not classes:
         return None  # such rows may differ in their number of labels
     return _Columns(key, labels, path, {name: number for number, name in enumerate(classes)})
+
+
+def _class_names(cells: set[str]) -> list[str]:
+    names = sorted(set(map(_composed, cells)))
+    spellings: dict[str, str] = {}
+    for name in names:
+        other = spellings.setdefault(
+            unicodedata.normalize("NFKC", name).casefold().strip("."), name
+        )
+        if other != name:
+            warn(f"{other!r} and {name!r} look alike, and are packed as two classes")
+    return names
+
+
+def _composed(text: str) -> str:
+    """macOS writes an accent as a character of its own."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _fields(line: str) -> list[str]:
@@ -311,7 +333,7 @@ def _parse_row(line: str, columns: _Columns, position: int) -> _Image:
     image = None
     if max(columns.key or 0, columns.path, *columns.labels) < len(fields):
         key = str(position) if columns.key is None else fields[columns.key]
-        labels = [str(columns.classes.get(fields[n], fields[n])) for n in columns.labels]
+        labels = [str(columns.classes.get(_composed(fields[n]), fields[n])) for n in columns.labels]
         image = _reading([key, *labels, fields[columns.path]])
     if image is None:
         wanted = "a path and one or more labels" if columns.key is None else _LAYOUT

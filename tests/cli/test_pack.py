@@ -134,6 +134,7 @@ def test_a_path_may_hold_the_separators(cli, tmp_path, row):
     [
         (",a,b,path\n0,7,1,cats/1.png", "which column is the id"),
         ("path,label\ncats/1.png,", "expected a"),
+        ("path;label\ncats/1.png;1.250", "decimals or thousands"),
         ("id,label,path\n0.5,1,cats/1.png", "expected a whole-number id"),
         ("id,label,path\n7,,cats/1.png", "expected a whole-number id"),
         ("\nx,1,cats/1.png\n7,1,cats/1.png", "expected a whole-number id"),
@@ -178,3 +179,10 @@ def test_labels_that_are_names_become_classes(cli, tmp_path):
 def test_a_list_in_utf_16_is_refused_by_that_name(cli, tmp_path):
     (tmp_path / "pets/all.lst").write_text(LIST, "utf-16")
     assert "UTF-16" in cli("pack", "pets/all.lst", "out", status=1).err
+
+
+def test_class_names_that_look_alike_are_joined_or_named(cli, tmp_path):
+    rows = (f"cats/1.png,{name}" for name in ["\u00e9", "e\u0301", "cat", "Cat"])
+    (tmp_path / "pets/all.csv").write_text("\n".join(["file,class", *rows]), "utf-8")
+    assert "'Cat' and 'cat' look alike" in cli("pack", "pets/all.csv", "out").err
+    assert [label for _, label in shades("out").values()] == [2, 2, 1, 0]
