@@ -4,7 +4,7 @@ PYTHON ?= python3
 PYTHON_3_11 ?= python3.11
 PYTHON_3_10 ?= python3.10
 PYTHON_3_14 ?= python3.14
-BENCHMARKS ?= writing busy stall soak devices large_inputs metrics reading datasets server server_month
+BENCHMARKS ?= writing busy stall soak devices large_inputs metrics reading sweeps datasets server server_month
 
 env = $(foreach name,$(1),.venvs/$(name)/.ready)
 python = .venvs/$(1)/bin/python
