@@ -13,6 +13,7 @@ import sys
 import time
 import types
 from argparse import ArgumentParser, Namespace
+from typing import Any
 
 from asynclog._commands.terminal import print_line, print_message
 from asynclog._io import urls
@@ -81,7 +82,8 @@ def _prepare_directory(path: str) -> list[str]:
     flags = [f"--logdir={path}", "--reload_multifile=true"]
     if 2 * count + _SPARE_DESCRIPTORS <= _raise_descriptor_limit():  # with room for it to grow
         return flags
-    _hide_tensorflow()
+    # It allocates a block for each look at a file, and one of 16 MiB costs more than a segment.
+    _python_loaders_files()._DEFAULT_BLOCK_SIZE = 2**16
     return [*flags, "--load_fast=false"]
 
 
@@ -89,10 +91,9 @@ def _prepare_url(url: str, storage_options: urls.StorageOptions) -> list[str]:
     """Gives the flags for it. Only the Python loader reads through fsspec."""
     # TensorBoard would show an empty page for a missing bucket or refused keys.
     RemoteStorage(url, storage_options).list_names()
-    _hide_tensorflow()
+    gfile = _python_loaders_files()
 
     import fsspec
-    from tensorboard.compat.tensorflow_stub.io import gfile
 
     scheme = url.partition("://")[0].rpartition("::")[2]
     protocols = fsspec.get_filesystem_class(scheme).protocol
@@ -124,10 +125,14 @@ def _raise_descriptor_limit() -> int:
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
-def _hide_tensorflow() -> None:
-    """Through TensorFlow, the Python loader would keep every file open, and not use fsspec."""
+def _python_loaders_files() -> Any:
+    """Have TensorBoard read files with its own module, and give that.
+
+    Through TensorFlow, the Python loader would keep every file open, and not use fsspec.
+    """
     name = "tensorboard.compat.notf"  # TensorBoard's own switch is whether this module exists
     sys.modules[name] = types.ModuleType(name)
+    return importlib.import_module("tensorboard.compat.tensorflow_stub.io.gfile")
 
 
 def _launch(flags: list[str]) -> str:

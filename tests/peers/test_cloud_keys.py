@@ -8,7 +8,7 @@ import traceback
 import numpy as np
 import pytest
 
-from asynclog import AsyncEventWriter, WriteError, read_scalars
+from asynclog import AsyncEventWriter, AsynclogWarning, WriteError, read_scalars
 from tests.peers import cloud_servers
 from tests.remote.store import steps_in
 
@@ -68,13 +68,15 @@ async def test_keys_that_may_write_upload_the_run(server, tmp_path, rights, empt
         await writer.write_scalar("x", 1, 1)
         await writer.flush(durable=True)
         await writer.write_scalar("x", 2, 1)
-        await writer.write_embedding("words", 3, np.eye(3))
+        if "read" in rights:
+            await writer.write_embedding("words", 3, np.eye(3))
     assert writer.stats().errors == 0
     for name, content in server.objects.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes(content)
     assert steps_in(tmp_path / "runs/a") == [1, 2]
-    assert b"words" in server.objects["runs/a/projector_config.pbtxt"]
+    if "read" in rights:
+        assert b"words" in server.objects["runs/a/projector_config.pbtxt"]
     assert list(server.objects.values()).count(b"") == empty_files
 
 
@@ -84,6 +86,20 @@ async def test_keys_that_may_not_list_keep_the_embeddings_of_a_resumed_run(serve
         async with writer_to(server) as writer:
             await writer.write_embedding("words", step, np.eye(3))
     assert server.objects["runs/a/projector_config.pbtxt"].count(b"tensor_name") == 2
+
+
+async def test_keys_that_may_only_write_leave_the_earlier_embeddings_alone(server):
+    server.rights = OBJECTS
+    async with writer_to(server) as writer:
+        await writer.write_embedding("words", 1, np.eye(3))
+    config = server.objects["runs/a/projector_config.pbtxt"]
+    server.rights = {"write"}
+    with pytest.warns(AsynclogWarning, match="the keys may not read"):
+        async with writer_to(server) as writer:
+            await writer.write_embedding("words", 2, np.eye(3))
+            await writer.write_scalar("x", 2, 1)
+    assert server.objects["runs/a/projector_config.pbtxt"] == config
+    assert writer.stats().written == 1
 
 
 @pytest.mark.parametrize("rights", [None, set()], ids=["unknown keys", "no rights"])

@@ -237,7 +237,7 @@ def test_two_syncs_at_once_complete_a_killed_run_and_upload_nothing_twice(server
 
 def test_a_spool_whose_bucket_is_gone_stays(server, spool, capsys):
     filesystem = s3fs.S3FileSystem(skip_instance_cache=True, **server.options())
-    filesystem.mkdir("doomed")
+    filesystem.call_s3("create_bucket", Bucket="doomed")
     assert run(KILLED, "s3://doomed/a", server.options()).returncode == -signal.SIGKILL
     filesystem.rm("doomed", recursive=True)
     assert sync(server.options()) == 1

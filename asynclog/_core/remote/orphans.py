@@ -104,6 +104,12 @@ class FoundSpool:
             return f"{self.label}-".startswith(f"{label(run.url)}-")
         return self.place.server == run.server and f"{self.place.url}/".startswith(f"{run.url}/")
 
+    def is_killed_child_of(self, run: Place) -> bool:
+        """After `may_belong_to`: whether it is a sub-run's, and no writer has reported it yet."""
+        if self.place is None or self.path in spool.given_up:
+            return False
+        return bool(self.place.writer) and self.place.url != run.url
+
     def _seems_in_use(self) -> bool | None:
         """With no lock to ask, go by the process that the segments name, or else by their age."""
         names = spool.waiting_files(self.path)

@@ -7,6 +7,7 @@ worker calls `read` and `orphans`.
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import errno
 import multiprocessing.util
 import threading
@@ -121,14 +122,23 @@ class RemoteFolder:
             try:
                 names += self._request(partial(self._adopt, orphan))
             except SpoolError as error:
-                self._report(orphan, str(error))
+                self.report(orphan, str(error))
             except OSError as error:
                 if self.is_stopped or (may_retry and error.errno not in PERMANENT_ERRNOS):
                     raise
-                self._report(orphan, self.reason(error))
+                self.report(orphan, self.reason(error))
         return names if orphans else None
 
-    def _report(self, orphan: FoundSpool, reason: str) -> None:
+    def adopt_at_exit(self, close_timeout: float) -> None:
+        """Have the exit upload what dead children leave, even if this run was never written to."""
+        root = self._spool.path.parent
+        for other in list(_parents):
+            is_below = self._url.startswith(other.url.rstrip("/") + "/")
+            if is_below and (other.root, other.options) == (root, self._options):
+                return  # or many sub-runs would push their parent out
+        _parents.append(_Parent(self._url, self._options, root, self.passed_over, close_timeout))
+
+    def report(self, orphan: FoundSpool, reason: str) -> None:
         self.passed_over.add(orphan.path)
         self._status.warnings.add(
             ("orphan", orphan.path),
@@ -174,57 +184,63 @@ class RemoteFolder:
         except OSError:
             if threading.main_thread().is_alive():
                 raise
-        # By now other exit handlers may have closed the connection, and the loop's executor.
+        # By now other exit handlers may have closed the connection.
         self._storage = self._open(skip_instance_cache=True)
-        loop = getattr(self._storage.filesystem, "loop", None)
-        if loop is not None:
-            loop.set_default_executor(_InlineExecutor())
         return request(self._storage)
 
     def _open(self, **options: object) -> RemoteStorage:
         try:
-            return RemoteStorage(self._url, self._options | options)
+            storage = RemoteStorage(self._url, self._options | options)
         except InvalidValueError as error:
             raise OSError(errno.EINVAL, str(error)) from None
+        loop = getattr(storage.filesystem, "loop", None)  # fsspec's own
+        if loop is not None and not threading.main_thread().is_alive():
+            loop.set_default_executor(_InlineExecutor())
+            # Nothing closes a client that is opened this late, and aiohttp would complain of it.
+            loop.set_exception_handler(lambda *_: None)
+        return storage
 
 
-# The latest runs of this process, closed ones too, each as what it takes to reach it again.
-_runs: deque[tuple[str, StorageOptions, Path, set[Path], float]] = deque(maxlen=_RUNS_AT_EXIT)
-reset_after_fork(RemoteFolder, lambda _: _runs.clear())
+@dataclasses.dataclass
+class _Parent:
+    """What it takes to reach a run again at exit, when its writer may be long gone."""
 
+    url: str
+    options: StorageOptions | None = dataclasses.field(repr=False)
+    root: Path
+    passed_over: set[Path]
+    close_timeout: float
 
-def adopt_at_exit(folder: RemoteFolder, close_timeout: float) -> None:
-    """Have the exit upload what dead children leave below this run, even if it was never used."""
-    root = folder._spool.path.parent
-    _runs.append((folder._url, folder._options, root, folder.passed_over, close_timeout))
-
-
-def _adopt_for_children() -> None:
-    for url, options, root, passed_over, close_timeout in list(_runs):
-        status, spool = Status(), Spool(root, url, options)
-        folder = RemoteFolder(url, options, spool, status)
-        folder.passed_over = passed_over
-        # A spool that names no writer was given up, and its writer has said so.
-        orphans = [
-            each
-            for each in folder.orphans()
-            if each.place and each.place.writer and each.place.url != spool.place.url
-        ]
+    def adopt_children(self) -> None:
+        status, spool = Status(), Spool(self.root, self.url, self.options)
+        folder = RemoteFolder(self.url, self.options, spool, status)
+        folder.passed_over = self.passed_over
+        orphans = [each for each in folder.orphans() if each.is_killed_child_of(spool.place)]
         if not orphans:
-            continue
+            return
         adopt = partial(folder.adopt, orphans, may_retry=False)
         status.delivered_at = time.monotonic()
         thread = start_thread(adopt, "asynclog-uploader")
         if thread is None:
             adopt()
         while thread is not None and thread.is_alive():
-            seconds_left = status.delivered_at + close_timeout - time.monotonic()
+            seconds_left = status.delivered_at + self.close_timeout - time.monotonic()
             if seconds_left <= 0:
-                for orphan in filter(lambda each: each.path.exists(), orphans):
-                    folder._report(orphan, "the store gave no answer")
+                for orphan in orphans:
+                    if orphan.path.exists():
+                        folder.report(orphan, "the store gave no answer")
                 break
             thread.join(as_timeout(seconds_left))
         status.warnings.emit_without_raising()
+
+
+_parents: deque[_Parent] = deque(maxlen=_RUNS_AT_EXIT)  # of this process's latest runs
+reset_after_fork(_Parent, lambda _: _parents.clear())
+
+
+def _adopt_for_children() -> None:
+    for parent in list(_parents):
+        parent.adopt_children()
 
 
 # The first hook runs while threads can still start. The second runs after `multiprocessing` has

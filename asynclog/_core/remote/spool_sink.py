@@ -20,7 +20,7 @@ from typing import Protocol
 from asynclog._core.config import as_timeout
 from asynclog._core.files import AppendFile, FolderSink
 from asynclog._core.records import Chunk
-from asynclog._core.remote.remote_folder import PERMANENT_ERRNOS, RemoteFolder, adopt_at_exit
+from asynclog._core.remote.remote_folder import PERMANENT_ERRNOS, RemoteFolder
 from asynclog._core.remote.spool import Spool, spool_root
 from asynclog._core.remote.uploader import ORPHANS, Upload, Uploader
 from asynclog._core.side_files import Folder
@@ -83,7 +83,7 @@ class SpoolSink(Sink):
         self._remote = RemoteFolder(url, config.storage_options, self._spool, self.status)
         self._uploader = Uploader(self._spool, self._remote, self.status, upload_worker)
         if config.enabled:
-            adopt_at_exit(self._remote, config.close_timeout)
+            self._remote.adopt_at_exit(config.close_timeout)
         self._segment_ends_at = math.inf
         self._remembered: dict[str, bytes | None] = {}  # the files that `read_file` was asked for
 
