@@ -6,6 +6,7 @@ Pass words to time only the rows whose names hold one of them.
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import gc
 import os
 import statistics
@@ -13,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,10 +24,11 @@ import tensorboardX
 import torch.utils.tensorboard
 
 import asynclog
+from asynclog._core.appender import IS_COMPILED
 from benchmarks.loop_lag import lag_during
 from benchmarks.report import duration, print_table
 
-ROUNDS = int(os.environ.get("ROUNDS", 7))
+ROUNDS = int(os.environ.get("ROUNDS", 5))
 PEERS = {
     "PyTorch": torch.utils.tensorboard.SummaryWriter,
     "tensorboardX": tensorboardX.SummaryWriter,
@@ -57,7 +59,7 @@ class Work:
     # Each makes one call, given a writer, a tag and a step. Ours returns what is to be awaited.
     ours: Callable[[Any, str, int], Any]
     theirs: Callable[[Any, str, int], None]
-    our_calls: int  # both sides get enough calls to run for some tenths of a second
+    our_calls: int  # both sides get enough calls to run for a tenth of a second or more
     their_calls: int
     auto_flush: bool = False
     tasks: int = 1
@@ -65,6 +67,18 @@ class Work:
     source: np.ndarray | None = None
     drop_in: bool = False
     inline: bool = False
+    one_core: bool = False
+
+
+@contextlib.contextmanager
+def on_one_core() -> Iterator[None]:
+    """For this thread, and those that it starts."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def write_scalar(writer: Any, tag: str, step: int) -> Any:
@@ -80,6 +94,11 @@ def add_metrics(writer: Any, _: str, step: int) -> None:
         writer.add_scalar(tag, value, step)
 
 
+def scalar_work(name: str, calls: int, **settings: Any) -> Work:
+    calls = calls if IS_COMPILED else calls // 10
+    return Work(name, write_scalar, add_scalar, calls, 2_000, **settings)
+
+
 def histogram_work(values: np.ndarray, calls: int) -> Work:
     return Work(
         f"histogram of {len(values):,} float32",
@@ -92,36 +111,37 @@ def histogram_work(values: np.ndarray, calls: int) -> Work:
 
 
 WORKS = [
-    Work("scalar, buffered", write_scalar, add_scalar, 200_000, 4_000),
-    Work("scalar, `auto_flush`, one task", write_scalar, add_scalar, 5_000, 4_000, True),
-    Work("scalar, `inline`, one task", write_scalar, add_scalar, 50_000, 4_000, True, inline=True),
-    Work("scalar, `auto_flush`, 100 tasks", write_scalar, add_scalar, 40_000, 4_000, True, 100),
+    scalar_work("scalar, awaited", 40_000, auto_flush=True),
+    scalar_work("scalar, awaited, on one core", 40_000, auto_flush=True, one_core=True),
+    scalar_work("scalar, `inline`", 40_000, auto_flush=True, inline=True),
+    scalar_work("scalar, 100 tasks", 40_000, auto_flush=True, tasks=100),
+    scalar_work("scalar, buffered", 200_000),
     Work(
-        "50 metrics a step, `auto_flush`",
+        "50 metrics a step, awaited",
         lambda writer, _, step: writer.write_scalars(step, METRICS),
         add_metrics,
-        our_calls=4_000,
-        their_calls=80,
+        our_calls=10_000,
+        their_calls=40,
         auto_flush=True,
         values_per_call=len(METRICS),
     ),
-    Work("`SummaryWriter.add_scalar`", add_scalar, add_scalar, 200_000, 4_000, drop_in=True),
-    histogram_work(SMALL, 4_000),
-    histogram_work(LARGE, 80),
+    Work("`SummaryWriter.add_scalar`", add_scalar, add_scalar, 40_000, 2_000, drop_in=True),
+    histogram_work(SMALL, 2_000),
+    histogram_work(LARGE, 40),
     Work(
         "512x512 RGB image",
         lambda writer, tag, step: writer.write_image(tag, step, PHOTO),
         lambda writer, tag, step: writer.add_image(tag, PHOTO, step, dataformats="HWC"),
-        our_calls=120,
-        their_calls=12,
+        our_calls=60,
+        their_calls=4,
         source=PHOTO,
     ),
     Work(
         "10 s of 44.1 kHz audio",
         lambda writer, tag, step: writer.write_audio(tag, step, SOUND, sample_rate=44_100),
         lambda writer, tag, step: writer.add_audio(tag, SOUND, step, sample_rate=44_100),
-        our_calls=200,
-        their_calls=60,
+        our_calls=100,
+        their_calls=30,
         source=SOUND,
     ),
 ]
@@ -167,15 +187,22 @@ def run(name: str, work: Work, logdir: str, give_way: bool = False) -> Awaitable
     return run_ours(work, logdir)
 
 
+def count_values(logdir: str, *, are_scalars: bool) -> int:
+    if are_scalars:
+        return sum(len(curve.steps) for curve in asynclog.read_scalars(logdir)["."].values())
+    return sum(1 for _ in asynclog.read_values(logdir))
+
+
 async def measure(name: str, work: Work) -> tuple[float, float]:
     """Seconds and bytes for each call."""
     calls = work.our_calls if name == "asynclog" else work.their_calls
     with tempfile.TemporaryDirectory() as logdir:
-        start = time.perf_counter()
-        await run(name, work, logdir)
-        seconds = time.perf_counter() - start
-        (file,) = Path(logdir).iterdir()
-        arrived = sum(len(event.summary.value) for event in asynclog.read_events(file))
+        with on_one_core() if work.one_core else contextlib.nullcontext():
+            start = time.perf_counter()
+            await run(name, work, logdir)
+            seconds = time.perf_counter() - start
+        (file,) = Path(logdir).glob("*tfevents*")
+        arrived = count_values(logdir, are_scalars=work.source is None)
         assert arrived == calls * work.values_per_call, f"{name} lost events in {work.name}"
         return seconds / calls, file.stat().st_size / calls
 
@@ -229,7 +256,7 @@ def import_row(module: str) -> list[str]:
     )
     cached = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # as after any install
     command = [sys.executable, "-c", program]
-    times = [float(subprocess.check_output(command, env=cached)) for _ in range(1 + ROUNDS)][1:]
+    times = [float(subprocess.check_output(command, env=cached)) for _ in range(4)][1:]
     return [f"`{module}`", duration(statistics.median(times))]
 
 
@@ -237,16 +264,18 @@ async def main(words: list[str]) -> None:
     works = [work for work in WORKS if not words or any(word in work.name for word in words)]
     gc.freeze()  # or every full collection would walk all of torch, for every contender
     print_table(
-        "Time for each call",
+        f"Time for each call, with the {'compiled' if IS_COMPILED else 'Python'} appender",
         ["Work", "asynclog", *PEERS, FLUSHED, "Speed-up", "File size ratio"],
         [await speed_row(work) for work in works],
     )
     if words:
         return
+    twin = [sys.executable, "-m", "benchmarks.writing", "scalar, awaited", "scalar, buffered"]
+    subprocess.run(twin, env={**os.environ, "ASYNCLOG_PURE_PYTHON": "1"}, check=True)
     print_table(
         "Event-loop lag, p99 / maximum",
         ["Work", "asynclog", *PEERS],
-        [await lag_row(work) for work in works],
+        [await lag_row(work) for work in works if not work.one_core],
     )
     print_table(
         "Time on the loop",
