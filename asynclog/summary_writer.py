@@ -44,7 +44,7 @@ from asynclog.config import EventWriterConfig
 from asynclog.errors import AsynclogWarning, QueueFullError, WriteError
 
 # A log that cannot be stored must not end the training.
-_CONFIG = EventWriterConfig(auto_flush=False, on_error="warn")
+_CONFIG = EventWriterConfig(on_error="warn")
 
 
 def _taking_onnx_model_file(method: Callable[..., None]) -> Callable[..., None]:
@@ -62,8 +62,10 @@ def _taking_onnx_model_file(method: Callable[..., None]) -> Callable[..., None]:
 class SummaryWriter(ClosedOnExit):
     """A drop-in for `torch.utils.tensorboard.SummaryWriter`, and for tensorboardX's usual calls.
 
-    A call queues its event and returns; it blocks only while the queue is full. Input that cannot
-    be written, and storage that fails, give an `AsynclogWarning` and no exception.
+    On a healthy disk a scalar is in the file when its call returns. The call waits at most 0.5 ms
+    for that, or 0.25 s for the scalar that makes the file. Other kinds are queued and encoded at
+    once. Beyond that, a call blocks only while the queue is full. Input that cannot be written,
+    and storage that fails, give an `AsynclogWarning` and no exception.
 
     In every method, `tag` is the chart's name, in which `/` groups charts. `global_step` is a whole
     number, by default 0. `walltime` is in seconds since 1970, by default now.
@@ -73,7 +75,7 @@ class SummaryWriter(ClosedOnExit):
         comment: Added to that default name.
         purge_step: When resuming, hide the earlier points from this step on.
         max_queue: Has no effect: the queue is bounded in bytes.
-        flush_secs: The longest that an event waits, if that is under the usual half second.
+        flush_secs: Has no effect: every event is written as soon as it can be.
         filename_suffix: The end of the event files' names.
         logdir: tensorboardX's word for `log_dir`.
         write_to_disk: False makes every call do nothing.
@@ -107,8 +109,6 @@ class SummaryWriter(ClosedOnExit):
             enabled=bool(write_to_disk),
             purge_step=None if purge_step is None else int(purge_step),
         )
-        if flush_secs is not None and 0 < flush_secs < config.flush_interval:
-            config = dataclasses.replace(config, flush_interval=flush_secs)
         naming = Naming(suffix=filename_suffix or "")
         location = _location(self.log_dir)
         self.file_writer = FileWriter(location, EventLog.in_directory(location, naming, config))
@@ -167,7 +167,7 @@ class SummaryWriter(ClosedOnExit):
         try:
             is_plain = not (new_style or double_precision or display_name or summary_description)
             if is_plain and walltime is None and type(global_step) is int:
-                return run.events.write_scalar(tag, global_step, scalar_value)
+                return run.write_scalar(tag, global_step, scalar_value)
         except (AsynclogWarning, QueueFullError, WriteError):
             raise
         except Exception:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from typing_extensions import Self, Unpack
 
+from asynclog._core.appender import DONE, REFUSED
 from asynclog._core.config import combine
 from asynclog._core.queue import WriterStats
 from asynclog._core.streams import BlockingStreamSink
@@ -18,7 +19,7 @@ from asynclog._events.naming import Naming
 from asynclog._io.streams import Writable
 from asynclog._io.urls import Location
 from asynclog._summaries import audio as audio_
-from asynclog._summaries import embedding, graph, histogram, mesh, pr_curve, scalar, video
+from asynclog._summaries import embedding, graph, histogram, mesh, pr_curve, video
 from asynclog._summaries import image as images_
 from asynclog._summaries import layout as layouts
 from asynclog._summaries import tensor as tensor_
@@ -40,23 +41,37 @@ class _SyncMethods(HasLog):
 
     def log(self, step: Step, mapping: Mapping[str, Any], *, prefix: str = "") -> None:
         """Write a step's values, each as the kind that suits it."""
-        if type(mapping) is dict and scalar.PLAIN_NUMBERS.issuperset(map(type, mapping.values())):
-            self.write_scalars(step, mapping, prefix=prefix)
-        elif self._handle.enabled:
-            self._write_several(mixed.log_calls(self._handle.encoder.tags, step, mapping, prefix))
+        log = self._handle
+        waits = self._waits and log.waits
+        outcome = log.appender.scalars(log.encoder.tags.scalars, step, mapping, prefix, waits)
+        if outcome != REFUSED:
+            if outcome != DONE or log.warnings.pending:
+                log.finish_blocking(outcome)
+        elif log.enabled:
+            self._write_several(mixed.log_calls(log.encoder.tags, step, mapping, prefix))
         else:
             self._write_several(mixed.disabled_calls(mapping))
 
     def write_scalar(self, tag: str, step: Step, value: Scalar) -> None:
         """Add one point to the chart `tag`."""
         log = self._handle
-        if log.enabled:
+        waits = self._waits and log.waits
+        outcome = log.appender.scalar(log.encoder.tags.scalars, tag, step, value, waits)
+        if outcome != REFUSED:
+            if outcome != DONE or log.warnings.pending:
+                log.finish_blocking(outcome)
+        elif log.enabled:
             log.put_blocking(log.encoder.scalar(tag, step, value), wait=self._waits)
 
     def write_scalars(self, step: Step, mapping: Mapping[str, Any], *, prefix: str = "") -> None:
         """Add a point to many charts, as one event."""
         log = self._handle
-        if log.enabled:
+        waits = self._waits and log.waits
+        outcome = log.appender.scalars(log.encoder.tags.scalars, step, mapping, prefix, waits)
+        if outcome != REFUSED:
+            if outcome != DONE or log.warnings.pending:
+                log.finish_blocking(outcome)
+        elif log.enabled:
             record = log.encoder.scalars(step, mapping, prefix)
             if record is None:
                 log.check_open()

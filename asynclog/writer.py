@@ -8,6 +8,7 @@ from typing import Any
 
 from typing_extensions import Self, Unpack
 
+from asynclog._core.appender import DONE, REFUSED
 from asynclog._core.config import combine
 from asynclog._core.handle import AsyncWriter
 from asynclog._core.streams import AsyncStreamSink
@@ -18,7 +19,7 @@ from asynclog._events.naming import Naming
 from asynclog._io.streams import Writable
 from asynclog._io.urls import Location
 from asynclog._summaries import audio as audio_
-from asynclog._summaries import embedding, graph, histogram, mesh, pr_curve, scalar, video
+from asynclog._summaries import embedding, graph, histogram, mesh, pr_curve, video
 from asynclog._summaries import image as images_
 from asynclog._summaries import layout as layouts
 from asynclog._summaries import tensor as tensor_
@@ -163,12 +164,13 @@ class AsyncEventWriter(HasLog, AsyncWriter):
             mapping: Tags and their values. Nested keys are joined with `/`; None is skipped.
             prefix: Put before each tag, with a `/`.
         """
-        if type(mapping) is dict and scalar.PLAIN_NUMBERS.issuperset(map(type, mapping.values())):
-            await self.write_scalars(step, mapping, prefix=prefix)
-        elif self._handle.enabled:
-            await self._write_several(
-                mixed.log_calls(self._handle.encoder.tags, step, mapping, prefix)
-            )
+        log = self._handle
+        outcome = log.appender.scalars(log.encoder.tags.scalars, step, mapping, prefix, log.waits)
+        if outcome != REFUSED:
+            if outcome != DONE or log.warnings.pending:
+                await log.finish(outcome)
+        elif log.enabled:
+            await self._write_several(mixed.log_calls(log.encoder.tags, step, mapping, prefix))
         else:
             await self._write_several(mixed.disabled_calls(mapping))
 
@@ -179,7 +181,11 @@ class AsyncEventWriter(HasLog, AsyncWriter):
             value: A number or an array of one element, stored as a float32.
         """
         log = self._handle
-        if log.enabled:
+        outcome = log.appender.scalar(log.encoder.tags.scalars, tag, step, value, log.waits)
+        if outcome != REFUSED:
+            if outcome != DONE or log.warnings.pending:
+                await log.finish(outcome)
+        elif log.enabled:
             await log.put(log.encoder.scalar(tag, step, value))
 
     async def write_scalars(
@@ -192,7 +198,11 @@ class AsyncEventWriter(HasLog, AsyncWriter):
             prefix: Put before each tag, with a `/`.
         """
         log = self._handle
-        if log.enabled:
+        outcome = log.appender.scalars(log.encoder.tags.scalars, step, mapping, prefix, log.waits)
+        if outcome != REFUSED:
+            if outcome != DONE or log.warnings.pending:
+                await log.finish(outcome)
+        elif log.enabled:
             record = log.encoder.scalars(step, mapping, prefix)
             if record is None:
                 log.check_open()

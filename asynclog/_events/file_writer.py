@@ -12,13 +12,18 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from asynclog._core.appender import DONE, REFUSED
+from asynclog._core.records import Record
+from asynclog._core.waiting import WAIT_BOUND
 from asynclog._events.add_arguments import number
+from asynclog._events.encoder import EventEncoder
 from asynclog._events.log import EventLog
 from asynclog._io.keys import guarded
 from asynclog._io.storage import event_files, open_storage
 from asynclog._io.urls import is_url
 from asynclog._reading import read_run, read_values
 from asynclog._reading.selection import Selection
+from asynclog._summaries import scalar
 from asynclog._summaries.draft import Draft, check_tag, explain, show
 from asynclog._summaries.inputs.messages import as_message
 from asynclog._util.forks import reset_after_fork
@@ -30,6 +35,8 @@ from asynclog.sync_writer import EventWriter
 
 # What a kind is called in messages, and in the tag that it gets when its own is taken.
 _NOUNS = {"pr_curves": "pr_curve", "asynclog_tensor": "tensor", "custom_scalars": "layout"}
+# The scalar that makes a run's file takes longer than the usual bound, even on a healthy disk.
+_FIRST_WAIT_SECONDS = 0.25
 _NUMBERS = re.compile(r"0x[0-9a-fA-F]+|[-+.\d]+")
 
 
@@ -122,7 +129,7 @@ class FileWriter:
             whole_step, stamped.wall_time = resolve(self._as_step(step, walltime))
             if step is not None:
                 stamped.step = whole_step
-            self._call(EventWriter.write_event, stamped)
+            self._put(EventEncoder.event, stamped, waits=True)
 
     def add_summary(self, summary: Any, global_step: Any = None, walltime: Any = None) -> None:
         """Write any library's `Summary` as one event."""
@@ -151,6 +158,16 @@ class FileWriter:
             if self.events is events:
                 self.events = EventWriter._on(closed.reopened())
 
+    def write_scalar(self, tag: Any, step: Any, value: Any) -> None:
+        """Raises for bad input, as `EventWriter` does, but waits only briefly for storage."""
+        log = self.events._handle
+        outcome = log.appender.scalar(log.encoder.tags.scalars, tag, step, value, log.waits)
+        if outcome != REFUSED:
+            if outcome != DONE or log.warnings.pending:
+                log.finish_briefly(outcome)
+        elif self.enabled:
+            self._put(EventEncoder.scalar, tag, step, value, waits=True)
+
     def write(
         self,
         kind: str,
@@ -169,10 +186,10 @@ class FileWriter:
             conflict = self._conflict(tag, kind)
             name = f"{tag}/{noun}".removeprefix("/") if conflict else tag
             if make_draft is None:
-                self._call(EventWriter.write_scalar, name, when, number(*inputs))
+                self.write_scalar(name, when, number(*inputs))
             else:
                 draft = make_draft(name, *inputs)
-                self._call(EventWriter._write, when, lambda: draft)
+                self._put(EventEncoder.submit, when, lambda: draft, waits=kind == scalar.KIND)
             if conflict:
                 self.warn(tag, f"{conflict}; this {noun} was written under {show(name)}")
 
@@ -203,12 +220,18 @@ class FileWriter:
             return error
         return None
 
-    def _call(self, method: Callable[..., None], *arguments: Any) -> None:
-        """Call a method of the run's `EventWriter`, which is reopened first if it is closed."""
+    def _put(self, encode: Callable[..., Record], *arguments: Any, waits: bool) -> None:
+        """Queue `encode(encoder, *arguments)`, and wait briefly for storage if it `waits`."""
         while True:
             self.reopen()
+            log = self.events._handle
+            makes_file = waits and log.path is None and not log.family.is_slow
+            seconds = _FIRST_WAIT_SECONDS if makes_file else WAIT_BOUND
             with contextlib.suppress(WriterClosedError):  # by another thread, just now
-                return method(self.events, *arguments)
+                log.put_briefly(encode(log.encoder, *arguments), seconds if waits else 0.0)
+                if makes_file and log.stats().pending:
+                    log.family.is_slow = True
+                return
 
     def _as_step(self, step: Any, walltime: Any) -> Step:
         whole = 0 if step is None else self._whole_step(step)

@@ -45,6 +45,7 @@ class Family(WriterFamily):
         super().__init__()
         self.token = os.urandom(16).hex()  # by which the pickles of its members find each other
         self.is_resuming = False  # it was given a `purge_step`
+        self.is_slow = False  # a `SummaryWriter` has waited in vain for a first scalar
         self.locks = 0  # how many it holds
         self.refusals = 0  # how many of its runs another process had locked
 
