@@ -18,7 +18,6 @@ import pytest
 from asynclog._core import appender as chosen
 from asynclog._core.appender import DONE, DUE, MISSED, QUEUED, REFUSED
 from asynclog._formats.tfrecord import TFRECORD
-from tests.support.storage import FaultyDisk
 from tests.support.waiting import until
 
 frame = TFRECORD.encode
@@ -75,11 +74,6 @@ class Rig:
 @pytest.fixture(params=[pytest.param("compiled", marks=compiled_only), "twin"])
 def module(request):
     return chosen if request.param == "compiled" else load_twin()
-
-
-@pytest.fixture
-def disk(monkeypatch):
-    return FaultyDisk(monkeypatch)
 
 
 @pytest.fixture
