@@ -10,7 +10,7 @@ env = $(foreach name,$(1),.venvs/$(name)/.ready)
 python = .venvs/$(1)/bin/python
 pytest = $(python) -m pytest -q -n 3 --dist loadfile
 
-.PHONY: demo test test-all test-oldest test-newest test-sanitizers lint bench protos
+.PHONY: demo test test-all test-oldest test-newest test-lowest-frameworks test-sanitizers lint bench protos
 
 # DEMO_FLAGS=--unattended checks that TensorBoard shows the run, then exits.
 demo: $(call env,dev)
@@ -30,6 +30,14 @@ test-oldest: $(call env,dev oldest)
 # What Python's version changes: the C API, threads, asyncio, fork and exit, typing and pickles.
 test-newest: $(call env,dev newest)
 	$(call pytest,newest) tests/core tests/writer tests/release
+
+# The adapters on their frameworks' lowest versions, which share the peers' PyTorch. The peers'
+# huggingface_hub has a pytest plugin that the older one lacks.
+test-lowest-frameworks: $(call env,peers)
+	$(call python,peers) -m pip install --quiet --no-deps --upgrade \
+		--target .venvs/lowest-frameworks -r requirements/lowest-frameworks.txt
+	PYTHONPATH=$(CURDIR)/.venvs/lowest-frameworks $(call python,peers) -m pytest -q \
+		-p no:huggingface_hub tests/peers/test_frameworks.py -k "not ranks and not preempted"
 
 test-sanitizers: $(call env,dev)
 	tests/core/sanitize.sh $(call python,dev)

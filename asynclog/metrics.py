@@ -381,13 +381,9 @@ class Aggregator(_Gatherer):
         if self._task is not None:
             raise RuntimeError("this Aggregator is already running")
         self._began_at, self._began_ms = time.perf_counter(), _now_ms()
-        self._stored_step: Future[int] = Future()
         self._clock_step = _last_clock_steps.get(self._writer, 0)
         if self._get_step is None:
-            # Not the loop's executor, which would hang the program's end on stalled storage.
-            threading.Thread(
-                target=self._find_stored_step, name="asynclog-step", daemon=True
-            ).start()
+            self._stored_step = _find_stored_step(self._writer)
         self._table.why_closed = None
         if self._system is not None:
             self._system.start()
@@ -509,21 +505,10 @@ class Aggregator(_Gatherer):
             self._warn("purge_step", f"purge_step={purge_step} {problem}; {advice}")
         return step
 
-    def _find_stored_step(self) -> None:
-        """Look for the last clock step of the run's earlier aggregators. It runs on a thread."""
-        steps: list[int] = []
-        with contextlib.suppress(Exception):  # the writer reports storage that does not work
-            for size in _TAIL_BYTES:
-                events = self._writer._handle.last_events(size)
-                steps = [event.step for event in events if _has_clock_step(event)]
-                if steps:
-                    break
-        self._stored_step.set_result(max(steps, default=0))
-
     async def _wait_for_stored_step(self, timeout: float | None) -> None:
         if self._get_step is None and not self._stored_step.done():
-            # Unlike awaiting the future itself, `wait` does not cancel it.
-            await asyncio.wait([asyncio.wrap_future(self._stored_step)], timeout=timeout)
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(asyncio.wrap_future(self._stored_step), timeout)
 
     # Writing.
 
@@ -586,6 +571,26 @@ class _Timer:
 
     def __exit__(self, *exc_info: object) -> None:
         self._observe(self._tag, time.perf_counter() - self._began_at)
+
+
+def _find_stored_step(writer: AsyncEventWriter) -> Future[int]:
+    """The last clock step that earlier aggregators left in the writer's run, or 0."""
+
+    def search() -> None:
+        steps: list[int] = []
+        with contextlib.suppress(Exception):  # the writer reports storage that does not work
+            for size in _TAIL_BYTES:
+                events = writer._handle.last_events(size)
+                steps = [event.step for event in events if _has_clock_step(event)]
+                if steps:
+                    break
+        found.set_result(max(steps, default=0))
+
+    found: Future[int] = Future()
+    found.set_running_or_notify_cancel()  # so a waiter that gives up cannot cancel it
+    # Not the loop's executor, which would hang the program's end on stalled storage.
+    threading.Thread(target=search, name="asynclog-step", daemon=True).start()
+    return found
 
 
 def _has_clock_step(event: Event) -> bool:

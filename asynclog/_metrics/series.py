@@ -228,8 +228,8 @@ class SeriesTable:
         """Take these series over, even past the limit. One that clashes is dropped."""
         with self.lock:
             for tag, series in others.items():
-                ours: Any = self.series.get(tag)
-                if type(ours) is type(series):
+                if type(self.series.get(tag)) is type(series):
+                    ours: Any = self.series[tag]  # a type checker cannot see that the two match
                     ours.absorb(series)
                     continue
                 try:

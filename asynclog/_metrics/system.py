@@ -12,9 +12,11 @@ from time import perf_counter
 import numpy as np
 
 SYSTEM_PREFIX = "system/"
+_LOOP_LAG = SYSTEM_PREFIX + "loop_lag"
 # A block can begin just after a tick, so it can show as shorter by up to this much.
 _TICK_SECONDS = 0.002
 _MAX_MISSED_TICKS = 10_000  # past this, as after a suspended laptop, they are spread more thinly
+_ARRAY_TICKS = 16  # fewer are quicker to observe one by one
 _GPU_SECONDS = 1.0  # NVML's own figure for use covers at most this long
 
 
@@ -72,8 +74,12 @@ class SystemMonitor:
         # The ticks that a block has swallowed count too, each with the wait that it would have
         # had. Otherwise a loop that is blocked half of the time could have a p99 of nearly 0.
         missed = min(int(lag / _TICK_SECONDS), _MAX_MISSED_TICKS)
-        waits = lag - lag / (missed + 1) * np.arange(missed + 1) if missed else lag
-        self._observe(SYSTEM_PREFIX + "loop_lag", waits)
+        spacing = lag / (missed + 1)
+        if missed >= _ARRAY_TICKS:
+            self._observe(_LOOP_LAG, lag - spacing * np.arange(missed + 1))
+            return
+        for tick in range(missed + 1):
+            self._observe(_LOOP_LAG, lag - spacing * tick)
 
     def _watch_gpus(self, stopped: threading.Event) -> None:
         try:

@@ -53,7 +53,7 @@ class AsynclogTracker(TensorBoardTracker):
 
         Without `step`, each value follows the last of its tag. None is skipped.
         """
-        last_steps = vars(self).setdefault("_last_steps", {})
+        last_steps = self.__dict__.setdefault("_last_steps", {})
         for tag, value in values.items():
             if value is None:
                 continue

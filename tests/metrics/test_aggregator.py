@@ -405,6 +405,28 @@ async def test_the_hparams_table_shows_an_aggregators_charts(tmp_path, loader):
     assert answer["sessionGroups"][0]["hparams"] == {"lr": 0.5}
 
 
+async def test_if_the_run_cannot_be_read_in_time_the_last_step_hides_nothing(tmp_path, monkeypatch):
+    async def serve():
+        async with Aggregator(writer) as metrics:
+            metrics.count("hits")
+
+    def stalled(size):
+        release.wait()
+        return []
+
+    release = threading.Event()
+    async with AsyncEventWriter(tmp_path) as writer:
+        monkeypatch.setattr(writer._handle, "last_events", stalled)
+        task = asyncio.create_task(serve())
+        await asyncio.sleep(0)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        release.set()
+    (step,) = steps_of(tmp_path, "hits/count")
+    assert step > 10**12  # above any earlier step, in either unit
+
+
 async def test_it_has_every_gathering_method_of_metrics(tmp_path):
     theirs = Metrics()
     theirs.observe("loss", 1)
