@@ -14,7 +14,7 @@ from typing_extensions import Self
 
 from asynclog._core.appender import DONE, DUE, MISSED, QUEUED, REFUSED
 from asynclog._core.config import WriterConfig
-from asynclog._core.queue import RETRY_SECONDS, Operation, State, Ticket, WriterStats
+from asynclog._core.queue import RETRY_SECONDS, Operation, Queue, State, Ticket, WriterStats
 from asynclog._core.records import LARGE_BYTES, DeferredRecord, Record
 from asynclog._core.sink import NoSink, Sink
 from asynclog._core.store import Store
@@ -69,7 +69,7 @@ def _drain_for_exit(stores: Iterable[Store] | None = None) -> None:
         if Exit.is_last_hook_over:
             queue.appender.close()  # from now on, each write waits for its own record
         if queue.state is not State.CLOSED and (store.is_used or not queue.is_empty()):
-            ticket = Ticket(Operation.CLOSE if queue.closed_because else Operation.EXIT)
+            ticket = Ticket(Operation.CLOSE if queue.closed_because else Operation.DRAIN)
             queue.submit(ticket)
             closing.append((queue, ticket))
     block_until_drained(closing)
@@ -133,13 +133,13 @@ class Handle:
         self.appender, self.warnings = other.appender, other.warnings
 
     def stop_sharing(self) -> Ticket:
-        """Close this handle, but not its queue. The ticket ends once its records are stored."""
-        queue, warnings, flush = self._queue, self.warnings, Ticket(Operation.FLUSH)
+        """Close this handle, but not its queue. The ticket ends once its records are delivered."""
+        queue, warnings, drain = self._queue, self.warnings, Ticket(Operation.DRAIN)
         self._attach(NoSink(), self._store.worker)
         self._store.begin_close(CLOSED)
         self.warnings = warnings
-        queue.submit(flush)
-        return flush
+        queue.submit(drain)
+        return drain
 
     def reset_in_child(self) -> None:
         self._finalizer.detach()
@@ -264,7 +264,7 @@ class Handle:
             await suspend(ticket, queue.poll_seconds)
             queue.give_up_if_stalled(ticket)
             queue.remind_worker(ticket)
-        self._report_close()
+        self._report_close(queue)
         if queue.loss is None:
             self._raise_if_failed(opening)
             self.warnings.emit()
@@ -339,11 +339,13 @@ class Handle:
     @staticmethod
     def close_blocking(*handles: Handle) -> None:
         """Close these together, under one time limit."""
-        block_until_drained([(handle._queue, handle.begin_close()) for handle in handles])
+        queues = [handle._queue for handle in handles]  # closing changes a shared one
+        tickets = [handle.begin_close() for handle in handles]
+        block_until_drained(list(zip(queues, tickets, strict=True)))
         errors = []
-        for handle in handles:
+        for handle, queue in zip(handles, queues, strict=True):
             try:
-                handle._report_close()
+                handle._report_close(queue)
             except Exception as error:  # the others must still be reported
                 errors.append(error)
         if errors:
@@ -424,9 +426,9 @@ class Handle:
             message = str(self._sink.write_error(failure, self._fate()))
             self.warnings.add(("failure", failure.errno), message, is_loss=True)
 
-    def _report_close(self) -> None:
+    def _report_close(self, queue: Queue) -> None:
         try:
-            loss = self._queue.take_loss()
+            loss = queue.take_loss()
             if loss is not None:
                 if self._config.on_error == "raise":
                     raise loss

@@ -70,7 +70,7 @@ class Operation(enum.Enum):
     CHECK = enum.auto()  # find out whether storage is usable
     OPEN = enum.auto()  # make the file
     SYNC = enum.auto()  # make the records durable, and deliver them
-    EXIT = enum.auto()  # deliver them, and stay open for other exit handlers
+    DRAIN = enum.auto()  # deliver them, and stay open for other writers or exit handlers
     CLOSE = enum.auto()  # deliver them, and close the sink
 
 
@@ -86,13 +86,13 @@ class Ticket:
     # Set by its caller alone.
     number = 0  # its place among the calls
     is_withdrawn = False
-    # For `EXIT` and `CLOSE`. Caller and worker both count; a race costs at most one poll's time.
+    # For `DRAIN` and `CLOSE`. Caller and worker both count; a race costs at most one poll's time.
     stalled_seconds = counted_at = progress_at = 0.0
 
     def __init__(self, operation: Operation, record: Record | None = None) -> None:
         self.operation = operation
         self.record = record  # one that found no room; None once it is accepted
-        self.is_final = operation is Operation.CLOSE or operation is Operation.EXIT
+        self.is_final = operation is Operation.CLOSE or operation is Operation.DRAIN
         self.callbacks: list[Callable[[], None]] = []  # called on the thread that ends it
         # A lock of its own, so that a signal handler's call cannot take this one's wake-up.
         self._gate = threading.Lock()
@@ -398,9 +398,8 @@ class Queue:
                 self._backlog_bytes -= freed_bytes
                 self._written += written
                 self._dropped += dropped
-        self._update_capacity()
 
-    def set_failure(self, error: OSError | None) -> None:
+    def end_attempt(self, error: OSError | None) -> None:
         self.failure = error
         self._update_capacity()
 

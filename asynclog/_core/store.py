@@ -129,7 +129,7 @@ class Store:
             self._run_timers()
         except BaseException as error:  # a stream may raise anything, even `SystemExit`
             failure = as_os_error(error)
-        queue.set_failure(failure)
+        queue.end_attempt(failure)
         if not self._serve_tickets(failure):
             return monotonic() + RETRY_SECONDS
         due_at = min(self._sync_at, self._sink_due_at)
@@ -396,7 +396,7 @@ class Store:
                 queue.finish_closing()
         else:
             tickets = self._delivered(operation, tickets)
-            if tickets and operation is Operation.EXIT and Exit.is_last_hook_over:
+            if tickets and operation is Operation.DRAIN and Exit.is_last_hook_over:
                 self._finish_sink(sink.release)
         queue.complete(tickets)
 

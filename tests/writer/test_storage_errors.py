@@ -403,3 +403,14 @@ async def test_a_flush_ends_once_it_is_covered_although_later_events_fail(
         assert steps_of(tmp_path) == [1, 2]
         disk.repair()
     assert steps_of(tmp_path) == [1, 2, 3]
+
+
+def test_a_writer_that_shares_its_run_does_not_close_quietly_on_failing_storage(tmp_path, disk):
+    first, second = (EventWriter(tmp_path, close_timeout=0.01) for _ in range(2))
+    first.write_scalar("x", 0, 1.0)
+    disk.fail()
+    with pytest.raises(WriteError):
+        second.write_scalar("x", 1, 1.0)
+    with pytest.raises(WriteError, match="1 event was lost"):
+        second.close()
+    first.close()
