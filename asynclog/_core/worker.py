@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from time import monotonic, sleep
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from asynclog._core.config import as_timeout
 from asynclog._util.forks import reset_after_fork
@@ -21,6 +21,8 @@ from asynclog._util.forks import reset_after_fork
 _HANDOVER_SECONDS = 2e-5
 _UPLOAD_THREADS = 4
 _OPEN_FILES = 16
+
+Result = TypeVar("Result")
 
 
 class Task(Protocol):
@@ -42,12 +44,12 @@ def is_our_thread() -> bool:
     return _this_thread.is_ours
 
 
-def start_thread(target: Callable[[], None], name: str) -> threading.Thread | None:
+def start_thread(target: Callable[[], object], name: str) -> threading.Thread | None:
     """Start a daemon thread. Gives None if there is none to be had, as when Python 3.12 exits."""
     return _shielded(lambda: _start(target, name))
 
 
-def _start(target: Callable[[], None], name: str) -> threading.Thread | None:
+def _start(target: Callable[[], object], name: str) -> threading.Thread | None:
     def run() -> None:
         _this_thread.is_ours = True
         target()
@@ -60,11 +62,11 @@ def _start(target: Callable[[], None], name: str) -> threading.Thread | None:
     return thread
 
 
-def _shielded(start: Callable[[], Any]) -> Any:
+def _shielded(start: Callable[[], Result]) -> Result | None:
     """Call `start` where Ctrl-C and signal handlers cannot land: they could leave a lock held."""
     if is_our_thread():
         return start()
-    results: SimpleQueue[Any] = SimpleQueue()
+    results: SimpleQueue[Result | None] = SimpleQueue()
 
     def run() -> None:
         result = None
