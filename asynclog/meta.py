@@ -10,6 +10,7 @@ import time
 from typing import Any, NamedTuple, SupportsIndex
 
 from asynclog._summaries.draft import show
+from asynclog._summaries.inputs import devices
 from asynclog.errors import InvalidValueError
 
 MIN_STEP, MAX_STEP = -(2**63), 2**63 - 1
@@ -30,13 +31,23 @@ class EventMeta(NamedTuple):
 Step = SupportsIndex | tuple[SupportsIndex, WallTime | None]
 
 
-def resolve(step: Any) -> tuple[int, float]:
-    """The step and the wall time in seconds, which is now unless it was given."""
+def resolve(step: Any) -> tuple[Any, float]:
+    """The step and the wall time in seconds, which is now unless it was given.
+
+    The step is an `int`, unless it is an integer that a device is still computing.
+    """
     if type(step) is int and MIN_STEP <= step <= MAX_STEP:
         return step, time.time()
+    wall_time = None
     if isinstance(step, tuple) and len(step) == 2:
-        return as_step(step[0]), time.time() if step[1] is None else as_seconds(step[1])
-    return as_step(step), time.time()
+        step, wall_time = step
+    if not is_unfinished(step):
+        step = as_step(step)
+    return step, time.time() if wall_time is None else as_seconds(wall_time)
+
+
+def is_unfinished(step: Any) -> bool:
+    return devices.would_wait(step) and not step.shape and "int" in str(step.dtype)
 
 
 def as_step(step: Any, name: str = "the step") -> int:

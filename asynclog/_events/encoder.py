@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from asynclog._core.records import Record
 from asynclog._events import scalars
 from asynclog._events.arguments import Gathered
 from asynclog._events.readback import kind_of
-from asynclog._events.tags import TagTable
+from asynclog._events.tags import AwaitedStep, TagTable
 from asynclog._formats import wire
 from asynclog._formats.codec import check_payload_size
 from asynclog._formats.tfrecord import TFRECORD
@@ -32,6 +33,8 @@ class EventEncoder:
         self._note = note
         self._has_folder = has_folder
         self.tags = tags
+        # Those that are queued. Later steps follow them to the worker, to be seen in order.
+        self._awaited: weakref.WeakSet[AwaitedStep] = weakref.WeakSet()
 
     def scalar(self, tag: Any, step: Any, value: Any) -> Record:
         with reading_input(tag):
@@ -82,24 +85,33 @@ class EventEncoder:
             self.tags.purge(event.step)
         return record
 
-    def _stamp(self, wall_time: float, step: int, draft: Draft) -> Record:
+    def _stamp(self, wall_time: float, step: Any, draft: Draft) -> Record:
         if draft.saves_files and not self._has_folder:
             raise InvalidValueError(f"{draft.kind} are files in a run's folder; a stream has none")
         states = []
         for kind, tags in (draft.tags_by_kind or {draft.kind: draft.tags}).items():
             states += self.tags.claim(tags, kind)
         draft.wall_time, draft.step, draft.note = wall_time, step, self._note
-        return self.tags.advance(states, step, draft)
+        if type(step) is int and not self._awaited:
+            return self.tags.advance(states, step, draft)
+        self.tags.prepare()
+        record = AwaitedStep(self.tags, states, step, draft)
+        if type(step) is not int:
+            self._awaited.add(record)
+        return record
 
-    def _scalar_record(self, wall_time: float, step: int, values: dict[str, Any]) -> Record:
+    def _scalar_record(self, wall_time: float, step: Any, values: dict[str, Any]) -> Record:
         body = scalars.encode(self._note, values)
         if isinstance(body, Draft):
             return self._stamp(wall_time, step, body)
+        if type(step) is not int or self._awaited:
+            draft = Draft(scalar.KIND, tuple(values), lambda _, body: [body], (body,))
+            return self._stamp(wall_time, step, draft)
         states = self.tags.claim(tuple(values), scalar.KIND)
         return self.tags.advance(states, step, wire.event_head(wall_time, step) + body)
 
 
-def _resolve_for(tag: Any, step: Any) -> tuple[int, float]:
+def _resolve_for(tag: Any, step: Any) -> tuple[Any, float]:
     try:
         return resolve(step)
     except InvalidValueError as error:

@@ -29,7 +29,7 @@ from asynclog._summaries.inputs.messages import as_message
 from asynclog._util.forks import reset_after_fork
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog.errors import AsynclogError, AsynclogWarning, InvalidValueError, WriterClosedError
-from asynclog.meta import Step, as_seconds, as_step, resolve
+from asynclog.meta import Step, as_seconds, as_step, is_unfinished, resolve
 from asynclog.proto import Event, Summary
 from asynclog.sync_writer import EventWriter
 
@@ -128,7 +128,7 @@ class FileWriter:
             stamped = as_message(Event, event)
             whole_step, stamped.wall_time = resolve(self._as_step(step, walltime))
             if step is not None:
-                stamped.step = whole_step
+                stamped.step = as_step(whole_step)
             self._put(EventEncoder.event, stamped, waits=True)
 
     def add_summary(self, summary: Any, global_step: Any = None, walltime: Any = None) -> None:
@@ -234,7 +234,7 @@ class FileWriter:
                 return
 
     def _as_step(self, step: Any, walltime: Any) -> Step:
-        whole = 0 if step is None else self._whole_step(step)
+        whole = step if is_unfinished(step) else self._whole_step(0 if step is None else step)
         return whole if walltime is None else (whole, self._wall_time(walltime))
 
     def _whole_step(self, step: Any) -> int:

@@ -7,19 +7,23 @@ An event whose steps rise needs nothing. Any other is wrapped, so that it passes
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, cast
 
 from asynclog._core.appender import StepState
-from asynclog._core.records import Record
+from asynclog._core.records import DeferredRecord, Parts, Record, StorageTask
 from asynclog._events.history import Curve, History, WatchedEvent
 from asynclog._summaries import hparams, layout, scalar
-from asynclog._summaries.draft import Draft, Note, invalid
-from asynclog.meta import MAX_STEP, MIN_STEP
+from asynclog._summaries.draft import Draft, Note, invalid, show
+from asynclog._summaries.inputs.devices import DeviceValues
+from asynclog.meta import MAX_STEP, MIN_STEP, as_step
 from asynclog.proto import Event
 
 # Past this many, the writer forgets them all and starts again, so that memory stays bounded.
 MAX_REMEMBERED = 250_000
 # A few repeats of a step are an update. This many are measurements that are being lost.
 _MANY_REPEATS = 32
+_AWAITED_STEP_BYTES = 1024  # a device gives even one number a block of memory
 
 
 class TagState(StepState):
@@ -37,6 +41,43 @@ class TagState(StepState):
         self.repeats = 0  # of `repeated_step`
 
 
+class AwaitedStep(DeferredRecord):
+    """A draft that passes its table on the worker, once its step is known."""
+
+    is_on_device = True
+
+    def __init__(self, tags: TagTable, states: Sequence[TagState], step: Any, draft: Draft) -> None:
+        self.draft = draft
+        self.is_lost_if_refused = draft.is_lost_if_refused
+        self._advance = partial(tags.advance, states, is_prepared=True)
+        self._step = step if type(step) is int else DeviceValues([step])
+
+    def __len__(self) -> int:
+        return len(self.draft) + _AWAITED_STEP_BYTES
+
+    def describe(self) -> str:
+        return self.draft.describe()
+
+    def snapshot(self) -> AwaitedStep:
+        if isinstance(self._step, DeviceValues):
+            self._step.start_copy()
+        self.draft.snapshot()
+        return self
+
+    def is_ready(self) -> bool:
+        return (isinstance(self._step, int) or self._step.is_ready()) and self.draft.is_ready()
+
+    def encode(self) -> Parts | StorageTask | None:
+        draft, step = self.draft, self._step
+        try:
+            draft.step = step if isinstance(step, int) else as_step(step.copies()[0])
+        except Exception as error:
+            problem = f"an event was dropped, as its step could not be computed: {show(error)}"
+            draft.note(draft.label, "computed", problem)
+            return None
+        return cast(DeferredRecord, self._advance(draft.step, draft)).encode()
+
+
 class TagTable:
     """A writer's tags.
 
@@ -50,7 +91,7 @@ class TagTable:
         self.has_hparams = False
         self._has_events = False
         self._note = note
-        self._prepare = prepare
+        self.prepare = prepare
         self._states: dict[str, TagState] = {}
 
     def claim(self, tags: Sequence[str], kind: str) -> list[TagState]:
@@ -80,17 +121,23 @@ class TagTable:
         state = self._states.get(tag)
         return None if state is None or state.last_step == MAX_STEP else state.last_step
 
-    def advance(self, states: Sequence[TagState], step: int, record: Record) -> Record:
+    def advance(
+        self, states: Sequence[TagState], step: int, record: Record, *, is_prepared: bool = False
+    ) -> Record:
         """Note an event of these tags. Gives the record to queue in its place."""
         for state in states:
             if step <= state.last_step:
-                return self._advance_with_care(states, step, record)
-        for state in states:
-            state.last_step = step
-        return record if states else self._advance_with_care(states, step, record)
+                break
+        else:
+            for state in states:
+                state.last_step = step
+            if states:
+                return record
+        if not is_prepared:
+            self.prepare()
+        return self._advance_with_care(states, step, record)
 
     def _advance_with_care(self, states: Sequence[TagState], step: int, record: Record) -> Record:
-        self._prepare()
         # The states may be from before this table took another's over.
         states = [self.claim((state.tag,), state.kind)[0] for state in states]
         event = WatchedEvent(record, step, self.history)
@@ -171,6 +218,9 @@ class TagTable:
 
     def retract(self, record: Record) -> None:
         """The record was not accepted, so its caller may send it again."""
+        if isinstance(record, AwaitedStep):  # this table has not seen it yet
+            record.draft.was_refused = True
+            return
         if isinstance(record, WatchedEvent):
             for curve, number, _ in record.curves:
                 if number == curve.sent == 1 and curve.is_first:

@@ -16,6 +16,7 @@ from asynclog import (
     InvalidValueError,
     QueueFullError,
     SummaryWriter,
+    read_scalars,
     read_values,
 )
 from tests.support import programs
@@ -119,6 +120,36 @@ def test_the_next_step_may_donate_the_buffer(tmp_path, device):
             assert donated.is_deleted()
         device.finish()
     assert [np.max(value.value) for value in read_values(tmp_path)] == [0, 0, 1, 1, 2, 2]
+
+
+def test_an_unfinished_step_is_deferred_with_its_value(tmp_path, device):
+    with EventWriter(tmp_path) as writer:  # an attempt to resume
+        for step in range(9):
+            writer.write_scalar("loss", step, 0)
+    step = device.held(np.int32(5))
+    advance = jax.jit(lambda step: step + 1, donate_argnums=0)
+    with EventWriter(tmp_path) as writer, SummaryWriter(tmp_path / "drop-in") as drop_in:
+        for _ in range(2):
+            writer.nowait.log(step, {"loss": device.held(1.0), "weights": [1, 2]})
+            writer.nowait.write_scalar("lr", (step, 1e9), 0.5)
+            drop_in.add_scalar("loss", 1.0, step)
+            step = advance(step)
+        writer.nowait.write_scalar("loss", 7, 1.0)
+        assert (writer.stats().written, step.is_ready()) == (0, False)
+        device.finish()
+    runs = read_scalars(tmp_path)
+    assert runs["."]["loss"].values.tolist() == [0] * 5 + [1] * 3
+    assert runs["."]["lr"].steps.tolist() == runs["drop-in"]["loss"].steps.tolist() == [5, 6]
+    assert [value.step for value in read_values(tmp_path, tags="weights")] == [5, 6]
+
+
+def test_a_step_whose_computation_fails_costs_only_its_event(tmp_path, device):
+    with pytest.warns(AsynclogWarning, match="'x'.*its step"), EventWriter(tmp_path) as writer:
+        writer.nowait.write_scalar("x", device.held(np.int32(1)), 1.0)
+        writer.nowait.write_scalar("x", 2, 1.0)
+        device.error = ValueError("diverged")
+        device.finish()
+    assert (steps_of(tmp_path), writer.stats().dropped) == ([2], 1)
 
 
 def test_an_old_jax_is_read_at_the_call(tmp_path, monkeypatch):
