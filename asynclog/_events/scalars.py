@@ -6,6 +6,7 @@ The compiled appender encodes the usual call itself. This is its reference, and 
 from __future__ import annotations
 
 import struct
+from functools import lru_cache
 from typing import Any
 
 from asynclog._formats import wire
@@ -13,7 +14,7 @@ from asynclog._summaries import scalar
 from asynclog._summaries.draft import Draft, Note, check_size
 from asynclog._summaries.inputs import devices
 
-_SIMPLE_VALUE = struct.Struct("<cf")
+_FLOAT32 = struct.Struct("<f")
 # A device gives even one number a block of memory, and a buffer object to go with it.
 _BYTES_ON_DEVICE = 1024
 
@@ -27,15 +28,19 @@ def encode(note: Note, values: dict[str, Any]) -> bytes | Draft:
 
 
 def _body(note: Note, values: dict[str, Any]) -> bytes:
-    parts = []
+    parts: list[bytes] = []
     for tag, value in values.items():
-        name = tag.encode()
-        number = _SIMPLE_VALUE.pack(wire.FLOAT_KEY, scalar.as_float32(note, tag, value))
-        fields = wire.field_head(wire.VALUE_TAG, len(name)) + name + number
-        parts.append(wire.field_head(wire.SUMMARY_VALUE, len(fields)) + fields)
+        parts += _value_head(tag), _FLOAT32.pack(scalar.as_float32(note, tag, value))
     summary = b"".join(parts)
     check_size(tag, len(summary))
     return wire.field_head(wire.EVENT_SUMMARY, len(summary)) + summary
+
+
+@lru_cache(maxsize=1024)
+def _value_head(tag: str) -> bytes:
+    """One value of a summary, up to its four bytes of float."""
+    start = b"".join(wire.field(wire.VALUE_TAG, tag.encode())) + wire.FLOAT_KEY
+    return wire.field_head(wire.SUMMARY_VALUE, len(start) + _FLOAT32.size) + start
 
 
 def _draft(note: Note, values: dict[str, Any], pending: list[str]) -> Draft:
