@@ -3,8 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from asynclog._core.queue import WriterStats
-from asynclog._util.pickles import publish as _publish
+from asynclog._util import pickles as _pickles  # noqa: F401 (importing it lets old pickles load)
 from asynclog._version import __version__
 from asynclog.config import EventWriterConfig, EventWriterSettings
 from asynclog.errors import (
@@ -18,6 +17,7 @@ from asynclog.errors import (
     WriterClosedError,
 )
 from asynclog.meta import EventMeta, Step
+from asynclog.stats import WriterStats
 from asynclog.sync_writer import EventWriter, NoWaitWriter
 from asynclog.writer import AsyncEventWriter
 
@@ -60,8 +60,6 @@ __all__ = [
     "reduce_runs",
     "runs_table",
 ]
-
-_publish(__name__, *map(globals().get, __all__))
 
 # A program that only writes does not pay for importing the rest.
 if TYPE_CHECKING:
@@ -107,7 +105,6 @@ else:
             raise AttributeError(f"module 'asynclog' has no attribute {name!r}")
         home = importlib.import_module(f"asynclog.{_HOMES.get(name, '_reading')}")
         globals()[name] = getattr(home, name)
-        _publish(__name__, globals()[name])
         return globals()[name]
 
     def __dir__() -> list[str]:

@@ -10,7 +10,6 @@ from typing_extensions import Self, Unpack
 
 from asynclog._core.appender import DONE, REFUSED
 from asynclog._core.config import combine
-from asynclog._core.queue import WriterStats
 from asynclog._core.streams import BlockingStreamSink
 from asynclog._events import mixed
 from asynclog._events.arguments import Chart, Gathered, NamedArrays, Scalar
@@ -31,6 +30,7 @@ from asynclog._summaries.inputs.pixels import ValueRange
 from asynclog.config import EventWriterConfig, EventWriterSettings
 from asynclog.errors import WriteError
 from asynclog.meta import Step
+from asynclog.stats import WriterStats
 
 
 class _SyncMethods(HasLog):

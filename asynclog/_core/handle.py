@@ -14,7 +14,7 @@ from typing_extensions import Self
 
 from asynclog._core.appender import DONE, DUE, MISSED, QUEUED, REFUSED
 from asynclog._core.config import WriterConfig
-from asynclog._core.queue import RETRY_SECONDS, Operation, Queue, State, Ticket, WriterStats
+from asynclog._core.queue import RETRY_SECONDS, Operation, Queue, State, Ticket
 from asynclog._core.records import LARGE_BYTES, DeferredRecord, Record
 from asynclog._core.sink import NoSink, Sink
 from asynclog._core.store import Store
@@ -24,6 +24,7 @@ from asynclog._util.forks import reset_after_fork
 from asynclog._util.pending_warnings import PendingWarnings
 from asynclog._util.warn import warn
 from asynclog.errors import QueueFullError
+from asynclog.stats import WriterStats
 
 CLOSED = "the writer is closed"
 _IDLE_SECONDS = 0.5  # how long exit waits for the threads to finish the steps that they are in

@@ -30,7 +30,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from time import monotonic
-from typing import NamedTuple
 
 from asynclog._core.appender import Appender
 from asynclog._core.config import WriterConfig, as_timeout
@@ -38,24 +37,9 @@ from asynclog._core.records import BATCH_BYTES, Chunk, DeferredRecord, Record, c
 from asynclog._core.sink import Sink
 from asynclog._io.streams import as_os_error
 from asynclog.errors import WriteError, WriterClosedError
+from asynclog.stats import WriterStats
 
 RETRY_SECONDS = 0.25
-
-
-class WriterStats(NamedTuple):
-    """What `stats()` returns: counts since the writer was made.
-
-    Attributes:
-        written: Records that storage has.
-        dropped: Records that were given up, each with a warning or an error.
-        pending: Records that are accepted and not yet stored.
-        errors: Failed attempts on storage.
-    """
-
-    written: int
-    dropped: int
-    pending: int
-    errors: int
 
 
 class State(enum.IntEnum):

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, cast
 
 from asynclog._core.files import FolderSink
 from asynclog._core.handle import CLOSED, Handle
-from asynclog._core.queue import Ticket, WriterStats
+from asynclog._core.queue import Ticket
 from asynclog._core.records import Record
 from asynclog._core.sink import NoSink, Sink
 from asynclog._core.streams import StreamSink
@@ -38,6 +38,7 @@ from asynclog.config import URL_SETTINGS, EventWriterConfig, refuse_settings
 from asynclog.errors import InvalidValueError, WriterClosedError
 from asynclog.meta import Step, resolve
 from asynclog.proto import Event
+from asynclog.stats import WriterStats
 
 _DIRECTORY_SETTINGS = ("max_files", "max_file_bytes", *URL_SETTINGS)
 _PLAIN_URL = re.compile(r"[^:/]+://[^?:]+/[^?:]*")  # no query and no chain, which follow the path

@@ -1,15 +1,13 @@
-"""The names under which classes are pickled. Users keep pickles in their checkpoints.
+"""Lets the pickles of earlier releases load, which users keep in their checkpoints.
 
-A public class is pickled under its public module, so its code is free to move. The private
-classes and the attribute names inside a pickle are not: tests/release holds them.
+They name private modules that have since moved. A new pickle names only public classes and plain
+data, so the table below never has to grow.
 """
 
 from __future__ import annotations
 
 import importlib
-import inspect
 import sys
-import typing
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
@@ -18,42 +16,31 @@ _MOVED = {
     "_compat.file_writer:FileWriter": "_events.file_writer:FileWriter",
     "_compat.summary_writer:SummaryWriter": "summary_writer:SummaryWriter",
     "_compat.summary_writer:_Config": "config:EventWriterConfig",
-    "_writer.family:WriterFamily": "_events.files:Family",
+    "_events.async_writer:AsyncEventWriter": "writer:AsyncEventWriter",
+    "_events.config:EventWriterConfig": "config:EventWriterConfig",
+    "_events.meta:EventMeta": "meta:EventMeta",
     "_events.reading.scalars:ScalarLog": "logged:ScalarLog",
     "_events.reading.scalars:ScalarSeries": "logged:ScalarSeries",
     "_events.reading.values:LoggedAudio": "logged:LoggedAudio",
     "_events.reading.values:LoggedHistogram": "logged:LoggedHistogram",
     "_events.reading.values:LoggedImage": "logged:LoggedImage",
     "_events.reading.values:LoggedValue": "logged:LoggedValue",
-    "_events.async_writer:AsyncEventWriter": "writer:AsyncEventWriter",
-    "_events.config:EventWriterConfig": "config:EventWriterConfig",
-    "_events.meta:EventMeta": "meta:EventMeta",
     "_events.sync_writer:EventWriter": "sync_writer:EventWriter",
     "_events.sync_writer:NoWaitWriter": "sync_writer:NoWaitWriter",
     "_framing.recordio:RecordIOCodec": "_formats.recordio:RecordIOCodec",
     "_framing.sources:PositionalFile": "_io.sources:PositionalFile",
     "_framing.tfrecord:TFRecordCodec": "_formats.tfrecord:TFRecordCodec",
+    "_records.notices:Notices": "_util.pending_warnings:PendingWarnings",
+    "_records.queue:WriterStats": "stats:WriterStats",
+    "_records.random_access:RecordFile": "_io.random_access:RecordFile",
+    "_writer.family:WriterFamily": "_events.files:Family",
     "recordio._dataset:ImageRecordDataset": "recordio.datasets:ImageRecordDataset",
     "recordio._files:MXIndexedRecordIO": "recordio.files:MXIndexedRecordIO",
     "recordio._files:MXRecordIO": "recordio.files:MXRecordIO",
     "recordio._header:IRHeader": "recordio.header:IRHeader",
     "tfrecord._index:IndexedRecords": "tfrecord.readers:IndexedRecords",
     "tfrecord._readers:_UnverifiedCodec": "_formats.tfrecord:UnverifiedCodec",
-    "_records.random_access:RecordFile": "_io.random_access:RecordFile",
-    "_records.notices:Notices": "_util.pending_warnings:PendingWarnings",
-    "_records.queue:WriterStats": "_core.queue:WriterStats",
 }
-
-
-def publish(module: str, *members: object) -> None:
-    """Make `module` the home of these classes, for pickles, `help` and messages."""
-    for member in members:
-        if isinstance(member, type) and "._" in member.__module__:
-            # Annotations are looked up in a class's module, so resolve them while that works.
-            # A `TypedDict` remembers their modules, and its subclasses need them as they are.
-            if inspect.get_annotations(member) and not typing.is_typeddict(member):
-                member.__annotations__ = typing.get_type_hints(member)
-            member.__module__ = module
 
 
 class _FormerModules:

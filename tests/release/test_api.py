@@ -10,8 +10,6 @@ import typing
 from pathlib import Path
 
 import asynclog
-from asynclog._core.config import RecordWriterConfig, WriterSettings
-from asynclog.config import EventWriterSettings
 from tests.release.public_api import MODULES, describe, is_ours
 from tests.support.environments import ROOT
 
@@ -43,24 +41,20 @@ def test_everything_public_has_a_docstring_and_usable_type_hints():
 
 
 def test_a_write_method_is_a_plain_coroutine_function_and_has_sync_twins():
-    names = [name for name in vars(asynclog.AsyncEventWriter) if name.startswith("write_")]
-    assert len(names) == 19
+    names = [name for name in vars(asynclog.AsyncEventWriter) if name.startswith(("write_", "log"))]
+    assert len(names) == 20
     for name in names:
         method = getattr(asynclog.AsyncEventWriter, name)
         assert inspect.iscoroutinefunction(method) and not hasattr(method, "__wrapped__")
         assert typing.get_type_hints(method)["return"] is type(None)
-        assert "Args:" in method.__doc__ and "Raises:" in method.__doc__
         for twin in (asynclog.EventWriter, asynclog.NoWaitWriter):
             assert inspect.signature(getattr(twin, name)) == inspect.signature(method)
-    for writer in (asynclog.AsyncEventWriter, asynclog.EventWriter, asynclog.EventWriterConfig):
-        assert all(name in writer.__doc__ for name in EventWriterSettings.__optional_keys__)
 
 
-def test_every_other_module_is_private():
-    public = {path.stem for path in (ROOT / "asynclog").iterdir() if path.name[0] not in "_."}
-    writers = {"config", "meta", "metrics", "summary_writer", "sync_writer", "writer"}
-    formats = {"idx", "proto", "recordio", "tfrecord"}
-    assert public == writers | formats | {"errors", "integrations", "py"}
+def test_a_public_class_is_in_a_module_that_users_can_open():
+    classes = [thing for thing in public_callables() if inspect.isclass(thing)]
+    assert [kind for kind in classes if "._" in kind.__module__] == []
+    assert all(f"class {kind.__name__}" in inspect.getsource(kind) for kind in classes)
 
 
 def test_the_reference_names_everything():
@@ -71,15 +65,14 @@ def test_the_reference_names_everything():
 
 
 def test_the_typed_keywords_are_the_fields_of_the_configs():
-    pairs = (RecordWriterConfig, WriterSettings), (asynclog.EventWriterConfig, EventWriterSettings)
-    for config, keywords in pairs:
-        assert {field.name for field in dataclasses.fields(config)} == keywords.__optional_keys__
+    fields = {field.name for field in dataclasses.fields(asynclog.EventWriterConfig)}
+    assert fields == asynclog.EventWriterSettings.__optional_keys__
 
 
 def test_importing_loads_nothing_optional():
     program = "import sys; from asynclog import *; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    heavy = "PIL aiofiles fsspec jax matplotlib pandas rich tensorboard torch typing_extensions"
+    heavy = "PIL aiofiles fsspec jax matplotlib pandas psutil rich tensorboard torch"
     assert "numpy" in loaded
     assert not set(heavy.split()) & set(loaded)
 

@@ -5,7 +5,7 @@ from tests.support.environments import ROOT
 
 # Each imports only from its own row and those above it, as docs/architecture.md has it.
 LAYERS = [
-    {"_version", "errors", "proto"},
+    {"_native", "_version", "errors", "proto", "stats"},
     {"_util"},
     {"_formats"},
     {"_io"},
