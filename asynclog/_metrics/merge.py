@@ -309,7 +309,8 @@ class Merge:
         elif step > self.run.settled_until:
             self._file_under(step, report)
         elif is_new:
-            self._stray(report, f"its values came over {OPEN_STEPS} steps late")
+            advice = "a merge into an empty folder has them at their own steps"
+            self._stray(report, f"they came over {OPEN_STEPS} steps late by its clock; {advice}")
 
     def _file_under(self, step: int, report: Report) -> None:
         if step != self._own_step(report):
@@ -333,8 +334,7 @@ class Merge:
             self._strays.append(report)
         self._warnings.add(
             ("stray", report.run),
-            f"some values of the run {report.run!r} {outcome}: {reason}; a merge into an "
-            "empty folder has them at their own steps",
+            f"some values of the run {report.run!r} {outcome}: {reason}",
         )
 
     def _place_strays(self, complete_until: float) -> None:

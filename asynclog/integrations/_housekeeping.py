@@ -131,7 +131,7 @@ class Housekeeper:
             return
         if self._keep < math.inf and abs(now - self._cleared_at) >= self.file_seconds:
             self._cleared_at = now
-            self._clear_out(merge, now - self._keep)
+            self._clear_out(merge, min(now, self._storage_time()) - self._keep)
 
     def finish(self) -> None:
         """Merge the intervals under way too, unless a worker that goes on keeps the total."""
@@ -204,6 +204,14 @@ class Housekeeper:
             for file in merge.run.spare_files():
                 if _is_older(file.path, before):
                     self._delete(file)
+
+    def _storage_time(self) -> float:
+        """The clock that dates the files. On a mount, this host's own may be ahead of it."""
+        try:
+            os.utime(self._logdir)
+            return os.path.getmtime(self._logdir)
+        except OSError:  # it is not there yet, or is another user's
+            return math.inf
 
     def _may_be_in_use(self, file: StoredFile) -> bool:
         """A live worker writes every interval, unless it hangs, and its writer locks its run."""

@@ -2,10 +2,15 @@
 
 import asyncio
 import contextlib
+import glob
 import os
+import re
 import shutil
 import threading
+import time
 from datetime import timedelta
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -143,6 +148,7 @@ async def test_keep_deletes_only_what_is_old_merged_and_the_middlewares(logs, to
     gone, beside_notes = await dead_worker(logs, 0, 1), await dead_worker(logs, 10, 2)
     recent, alive = await dead_worker(logs, 20, 4), await dead_worker(logs, 30, 8)
     unmerged = await dead_worker(logs, 40, 1000, step=lambda: 1)
+    await dead_worker(logs, 50, 16)  # the files of the total's last step are never deleted
     recent.touch()
     with EventWriter(logs / "training") as writer:
         writer.write_scalar("loss", 1, 0.5)
@@ -157,7 +163,7 @@ async def test_keep_deletes_only_what_is_old_merged_and_the_middlewares(logs, to
     lock.release()
     assert not beside_notes.exists()
     assert all(file.exists() for file in (recent, alive, unmerged, training, notes))
-    assert requests_in(total) == 16
+    assert requests_in(total) == 32
 
 
 async def test_keep_without_a_total_deletes_old_runs(logs):
@@ -172,15 +178,24 @@ async def test_keep_without_a_total_deletes_old_runs(logs):
     assert recent.exists() and mine.exists()
 
 
-async def test_a_full_disk_only_delays_the_total(logs, total, monkeypatch):
+async def test_a_host_whose_clock_is_ahead_deletes_nothing_early(logs, monkeypatch):
+    old, recent = await dead_worker(logs, 0, 1), await dead_worker(logs, 10, 1)
+    recent.touch()
+    ahead = mock.Mock(wraps=time, time=lambda: time.time() + 86_400)
+    monkeypatch.setattr(_housekeeping, "time", ahead)
+    async with serving(AsynclogMiddleware(ok, logs, keep=3600)):
+        await eventually(lambda: not old.exists())
+    assert recent.exists()
+
+
+async def test_a_full_disk_only_delays_the_total(logs, total, monkeypatch, recwarn):
     old, _ = await dead_worker(logs, 0, 2), await dead_worker(logs, 10, 3)
     disk = FaultyDisk(monkeypatch)
     disk.fail(after=150)  # within the first step
-    with pytest.warns(AsynclogWarning, match="No space") as caught:
-        async with serving(app := AsynclogMiddleware(ok, logs, total=total, keep=WEEK)):
-            await eventually(lambda: any("the total" in str(each.message) for each in caught))
-            assert len(await request(app)) == 2 and old.exists()
-            disk.repair()
+    async with serving(app := AsynclogMiddleware(ok, logs, total=total, keep=WEEK)):
+        await eventually(lambda: re.search("the total.*No space", str([*map(str, recwarn)])))
+        assert len(await request(app)) == 2 and old.exists()
+        disk.repair()
     assert requests_in(total) == 6
 
 
@@ -199,7 +214,8 @@ async def test_keep_bounds_the_runs_of_a_live_worker_and_of_the_total(logs, tota
     served, seen = 0, set()
 
     def have_lost_files():
-        seen.update(logs.glob("*/*tfevents*"), total.glob("*tfevents*"))
+        # Unlike `Path.glob`, this passes over a folder that has just been deleted.
+        seen.update(map(Path, glob.glob(f"{logs}/*/*tfevents*") + glob.glob(f"{total}/*tfevents*")))
         gone = [file.parent for file in seen if not file.exists()]
         return gone.count(total) > 2 and len(gone) - gone.count(total) > 2
 

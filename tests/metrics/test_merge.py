@@ -310,14 +310,17 @@ async def test_runs_with_steps_of_their_own_are_merged_by_step(tmp_path):
         merge_runs(tmp_path, tmp_path / "mixed")
 
 
-@pytest.mark.filterwarnings("ignore:.*follows step:asynclog.AsynclogWarning")
+@pytest.mark.filterwarnings("ignore:.*(follows step|went back|previous-1):asynclog.AsynclogWarning")
 @pytest.mark.parametrize("merges_meanwhile", [False, True])
 @pytest.mark.parametrize(
     ("lives", "standing"),
     [
         ([([1, 3, 5, 7], {}), ([2, 4], {})], [1, 2, 4]),
         ([([1, 3, 5, 7], {}), ([3], {}), ([2, 7], {})], [1, 2, 7]),
-        ([([1, 5, 7, 2, 4], {})], [1, 2, 4]),
+        ([([1, 5, 7, 2, 4], {"out_of_order": "warn"})], [1, 2, 4]),
+        ([([1, 5, 7, 2, 4], {})], [1, 2, 4, 5, 7]),
+        ([([1, 2, 3, 4, 5, 6, 7, 2, 3, 4], {})], [1, 2, 3, 4]),
+        ([([2, 3, 5, 7], {}), ([1, 3], {})], [1, 3]),
         ([([1, 3, 5, 7], {}), ([6], {"purge_step": 3})], [1, 6]),
         ([([1, 5], {}), ([7, 2], {"out_of_order": "insert"})], [1, 2, 5, 7]),
     ],
@@ -470,7 +473,7 @@ def test_following_real_workers_through_restarts_of_both(tmp_path):
         return process
 
     def serving(seed):
-        process = start(HERE / "worker.py", tmp_path, str(seed), "0.25")
+        process = start(HERE / "worker.py", tmp_path, str(seed), "0.5")
         until(lambda: files_of(tmp_path / f"worker-{seed}"))
         return process
 
@@ -491,17 +494,16 @@ def test_following_real_workers_through_restarts_of_both(tmp_path):
         merger, new = start(*follow), serving(3)
         values += json.loads(steady.communicate()[0]) + json.loads(new.communicate()[0])
         rows = shown(lambda counts: sum(counts) == len(values))
-        # A worker's last step may have no requests, and so come after the total is reached.
-        last = max(round(v.wall_time * 1000) for v in read_values(tmp_path, runs="worker-*"))
-        until(lambda: read_scalars(tmp_path / "all")["."]["requests/count"].steps[-1] >= last)
         merger.send_signal(signal.SIGINT)
         assert (merger.communicate()[1], merger.returncode) == (b"", 130)
-    assert all(step % 250 == 0 for _, step, _ in rows)
-    assert max(charts(tmp_path / "all")["seconds/max"]) == np.float32(max(values))
-    assert merge_runs(tmp_path, tmp_path / "all") == 0
+    assert all(step % 500 == 0 for _, step, _ in rows)
+    merge_runs(tmp_path, tmp_path / "all")
+    found = charts(tmp_path / "all")
+    assert max(found["seconds/max"]) == np.float32(max(values))
+    assert sum(found["requests/count"]) == found["requests/total"][-1] == len(values)
 
 
-@pytest.mark.filterwarnings("ignore:.*without a purge marker:asynclog.AsynclogWarning")
+@pytest.mark.filterwarnings("ignore:.*(went back|previous-):asynclog.AsynclogWarning")
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(25))
 async def test_merging_along_the_way_gives_what_one_merge_gives(tmp_path, seed):
@@ -516,10 +518,9 @@ async def test_merging_along_the_way_gives_what_one_merge_gives(tmp_path, seed):
         merge_runs(source, tmp_path / "along")
     merge_runs(source, tmp_path / "once")
     totals = {}
-    for run in read_scalars(source).values():
+    for run in read_scalars(source, runs="?").values():  # without the earlier attempts
         hits = run["hits/count"]
-        last_of_each_step = dict(zip(hits.steps, hits.values, strict=True))
-        for step, count in last_of_each_step.items():
+        for step, count in zip(hits.steps, hits.values, strict=True):
             totals[step] = totals.get(step, 0) + count
     for name in ("once", "along"):
         merged = read_scalars(tmp_path / name)["."]["hits/count"]

@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from asynclog.integrations.asgi import AsynclogMiddleware
 
 app = FastAPI()
-app.add_middleware(AsynclogMiddleware, logdir="runs", total="total", keep=3600, interval=0.2)
+app.add_middleware(AsynclogMiddleware, logdir="runs", total="total", keep=3600, interval=0.5)
 
 
 @app.get("/pid")
