@@ -7,11 +7,13 @@ is opened only when its content is asked for, so `--runs` changes no answer.
 
 from __future__ import annotations
 
+import bisect
 import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from asynclog._io.storage import ROOT_RUN, StoredFile, lineage
@@ -52,6 +54,35 @@ def setting_of(value: object) -> object:
 
 def parent_of(folder: str) -> str:
     return posixpath.dirname(folder) or ROOT_RUN
+
+
+def with_earlier_configs(runs: dict[str, list[StoredFile]]) -> dict[str, list[StoredFile]]:
+    """The runs, with the `add_hparams` folder of an earlier attempt named as if it were inside it.
+
+    A rerun moves the run's own files into `previous-<n>`, but no sub-run.
+    """
+    attempts: dict[str, list[str]] = defaultdict(list)
+    configs: dict[str, list[str]] = defaultdict(list)
+    for run in sorted(runs):
+        name = posixpath.basename(run)
+        if EARLIER_ATTEMPT.match(name):
+            attempts[parent_of(run)].append(run)
+        elif _TIME.fullmatch(name):
+            configs[parent_of(run)].append(run)
+    runs = dict(runs)
+    for parent, earlier in attempts.items():
+        if len(configs[parent]) > len(earlier) + 1:
+            continue  # one writer logs many trials, or logs its config often
+        earlier.sort(key=lambda run: int(run.rpartition("-")[2]))
+        # A file's name begins with its time. A file that was moved may have left its name behind.
+        names = [{file.basename for file in runs.get(run, ())} for run in [*earlier, parent]]
+        starts = [min(later - before, default="~") for before, later in pairwise(names)]
+        for number, config in enumerate(configs[parent]):
+            if len(configs[parent]) <= len(earlier):  # not every attempt came as far as that
+                number = bisect.bisect(starts, runs[config][0].basename)
+            if number < len(earlier):
+                runs[f"{earlier[number]}/{posixpath.basename(config)}"] = runs.pop(config)
+    return runs
 
 
 class Layout:
@@ -137,8 +168,11 @@ class Layout:
         for start in f"{tag.replace('/', '_')}_", f"{tag}/":
             above, found, key = f"/{folder}".rpartition(f"/{start}")
             owner, part = above[1:] or ROOT_RUN, start + key
-            # `loss/seed0` is a key only if a writer was open above it.
-            if found and ("/" not in part or owner in self._runs):
+            # `loss/big` and `loss_study/seed0` are keys only below a run, as that of their writer.
+            is_nested = "/" in part and (
+                start.endswith("/") or _TRY.search(posixpath.basename(key))
+            )
+            if found and (owner in self._runs or not is_nested):
                 return Place(owner, part, part)
         return None
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from asynclog._commands import terminal
 from asynclog._commands.detection import log_files
-from asynclog._commands.layout import EARLIER_ATTEMPT, Content, Layout
+from asynclog._commands.layout import EARLIER_ATTEMPT, Content, Layout, with_earlier_configs
 from asynclog._io.storage import ROOT_RUN, Storage, StoredFile, lineage
 from asynclog._io.urls import is_url
 from asynclog._reading import (
@@ -116,7 +116,7 @@ class _Sweep(Generic[Kept]):
         wanted_attempts = Selection(runs=[g for g in globs or () if "previous" in g]).runs
         self._matched: set[str] = set()
         for label, storage in zip(_labels(storages), storages, strict=True):
-            for run, files in by_run(log_files(storage)):
+            for run, files in with_earlier_configs(dict(by_run(log_files(storage)))).items():
                 name = posixpath.normpath(f"{label}/{run}")
                 spellings = [*lineage(run), *lineage(name)]
                 if EARLIER_ATTEMPT.search(run) and not any(

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -171,6 +172,7 @@ def shape(root, **options):
         ("a crashed!", {"a": "x", "crashed": ""}),
         ("a! a/x/left a/x/right", {"a": "x/left/x x/right/x"}),
         ("x/seed0 x/seed1", {"x/seed0": "x", "x/seed1": "x"}),
+        ("x_study/seed0 x_study/seed1", {"x_study/seed0": "x", "x_study/seed1": "x"}),
         ("a/seed-1 a/seed-2", {"a/seed-1": "x", "a/seed-2": "x"}),
         ("a/host-1 a/host-2", {"a": "host-1/x host-2/x"}),
         ("a/host-1=1 a/host-2=2", {"a/host-1": "x", "a/host-2": "x"}),
@@ -249,3 +251,22 @@ def test_a_trial_inside_another_is_not_averaged_with_it_in_silence(cli, tmp_path
 def test_declared_trials_overrule_the_names(tmp_path):
     make(tmp_path, "train test x_1")
     assert shape(tmp_path, trials="*") == {"test": "x", "train": "x", "x_1": "x"}
+
+
+@pytest.mark.parametrize("finished", [(1, 2, 3), (1, 3), (2,)])
+def test_after_a_rerun_each_attempt_has_its_own_add_hparams(tmp_path, finished):
+    for attempt in 1, 2, 3:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", AsynclogWarning)  # of the move to previous-<n>
+            with SummaryWriter(tmp_path / "a") as writer:
+                for step in range(2):
+                    writer.add_scalar("loss", attempt, step)
+                writer.flush()
+                if attempt in finished:
+                    writer.add_hparams({"lr": attempt}, {"best": attempt})
+    assert [row.run for row in compare_runs(tmp_path)] == ["a"]
+    rows = compare_runs(tmp_path, runs=["a", "*/previous-?"], sort="loss")
+    assert [row.run for row in rows] == ["a/previous-1", "a/previous-2", "a"]
+    assert [row.metrics.get("best") for row in rows] == [
+        attempt if attempt in finished else None for attempt in (1, 2, 3)
+    ]
