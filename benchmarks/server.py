@@ -36,7 +36,7 @@ BASELINE, PYTORCH = "no logging", "PyTorch add_scalar per request"
 OURS = "AsynclogMiddleware with total, keep and system"
 CONTROL = "no logging, a second process"  # shows the noise
 CONTENDERS = (BASELINE, CONTROL, OURS, PYTORCH)
-ROUNDS, CONNECTIONS, REQUESTS_EACH = 48, 16, 50
+ROUNDS, CONNECTIONS, REQUESTS_EACH = 48, 16, 40
 REQUEST = b"GET /items/7 HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n"
 
 

@@ -89,6 +89,7 @@ async def test_statistics_are_those_of_all_the_values(tmp_path, shape, histogram
     assert drawn == [len(values)] * histograms
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, database=None)
 @given(
     st.sampled_from(sorted(SHAPES)),

@@ -1,7 +1,6 @@
 """A server's worker: `worker.py LOGDIR SEED INTERVAL`. It measures until its input is closed.
 
-It uses nothing newer than release 1.0, which ran it for written_by_1.0/. At the end it prints
-the values that it observed.
+At the end it prints the values that it observed. Release 1.0 ran it for written_by_1.0/.
 """
 
 import asyncio
