@@ -40,6 +40,8 @@ def test_logging_goes_on_and_uploads_catch_up_by_themselves(store, spool, quick_
 @may_warn
 def test_retries_back_off(store, quick_retries):
     with EventWriter(store.url, max_file_bytes=1) as writer:
+        writer.write_scalar("x", -1, 1)  # the first event asks the store at once
+        writer.flush(durable=True)
         store.go_down()
         before, began_at = store.requests, time.monotonic()
         for step in range(20):  # new segments are no reason to hurry
