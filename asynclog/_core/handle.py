@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 from typing_extensions import Self
 
@@ -117,7 +118,7 @@ class Handle:
         self._finalizer = weakref.finalize(self, _abandon, self._store)
         self._finalizer.atexit = False
 
-    def share(self, other: Handle, keeper: object) -> None:
+    def share(self, other: Handle, keeper: Any) -> None:
         """Use the queue and the sink of `other`, in place of this handle's, which has no records.
 
         From now on they are forgotten not with `other` but with `keeper`, which both must hold.

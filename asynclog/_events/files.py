@@ -80,17 +80,14 @@ class EventFiles:
         family: Family,
         *,
         fixed_name: str = "",
-        is_closing: Callable[[], bool] = bool,
     ) -> None:
         self.run = run
         self.fixed_name = fixed_name
         self._naming = naming
         self._config = config
         self._family = family
-        self._is_closing = is_closing
         self._claimed = (0, 0)  # the directory's identity
         self._lock: PathLock | None = None
-        self._is_unlocked = threading.Event()
         self._latest: list[str] = []  # the names that the next file has to sort after
         self._purge_step: int | None = config.purge_step  # for the current file
         self._repeats_settings = False
@@ -119,7 +116,7 @@ class EventFiles:
     def claim(self, directory: Path, status: Status) -> Path:
         """Lock the run and list it. Gives its sub-run instead, if another process writes there."""
         run = self.run
-        run.status = status
+        run.take_turn(status)
         if self.fixed_name or not isinstance(run, LocalRun):
             return directory
         run.directory.mkdir(parents=True, exist_ok=True)
@@ -164,9 +161,6 @@ class EventFiles:
 
     def _take_lock(self, directory: Path) -> bool:
         """Gives False if another process has it."""
-        holder = _holders.get(self._claimed)
-        if holder is not None and holder._is_closing():  # it has events that must come first
-            holder._is_unlocked.wait(self._config.close_timeout / 2)
         with _locking:
             if self._claimed in _holders or sys.platform == "win32":  # which cannot lock a folder
                 return True
@@ -174,7 +168,6 @@ class EventFiles:
             if not lock.try_acquire():
                 return False
             self._lock, _holders[self._claimed] = lock, self
-            self._is_unlocked.clear()
             self._family.locks += 1
             return True
 
@@ -185,7 +178,6 @@ class EventFiles:
                 self._lock = None
                 del _holders[self._claimed]
                 self._family.locks -= 1
-            self._is_unlocked.set()
 
     def create(self, directory: Path, status: Status) -> AppendFile:
         run = self.run

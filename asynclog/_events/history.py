@@ -18,6 +18,7 @@ import struct
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from operator import itemgetter
+from typing import NamedTuple
 
 from asynclog._core.records import DeferredRecord, Parts, Record, StorageTask
 from asynclog._core.sink import Sink
@@ -48,7 +49,7 @@ _MAX_INSERTION_BYTES = 64 * 2**20
 # How far back the log is searched: for a late step, and when a writer starts.
 _LATE_STEP_REACH, _START_REACH = 512 * 2**20, 72 * 2**20
 _OPENING_VERSION, _CLOSING_VERSION = "brain.Event:1", "brain.Event:2"
-_WRAPPER_BYTES = 128  # what Python spends on a `WatchedEvent`
+_WRAPPER_BYTES, _VISIT_BYTES = 256, 128  # what Python spends on a `WatchedEvent`
 
 
 class Curve:
@@ -74,14 +75,27 @@ class Curve:
         self.repeated_from = self.repeated_step = self.next_repeat = MIN_STEP
 
 
+class Visit(NamedTuple):
+    """An event on a curve, and what the caller knew of that curve when it sent the event."""
+
+    curve: Curve
+    number: int
+    fell_at: int
+    previous_step: int
+    lowest_step: int
+
+    def only_rises(self) -> bool:
+        """Whether the curve has ended with one of the rising steps that lead up to this one."""
+        return self.curve.ended_at >= self.fell_at
+
+
 class WatchedEvent(DeferredRecord):
     """A record that has to pass its run's `History` on the way to the file."""
 
     def __init__(self, record: Record, step: int, history: History) -> None:
         self.record = record
         self.step = step
-        # Each with the number of this event, and the lowest step that was sent before it.
-        self.curves: list[tuple[Curve, int, int]] = []
+        self.visits: list[Visit] = []
         self.setting = ""  # the tag of the hparams or of the layout, if it holds one
         self.goes_back = False
         self.is_on_device = isinstance(record, DeferredRecord) and record.is_on_device
@@ -89,7 +103,8 @@ class WatchedEvent(DeferredRecord):
         self._history = history
 
     def __len__(self) -> int:
-        return len(self.record) + _WRAPPER_BYTES * len(self.curves)
+        wrapper = _WRAPPER_BYTES if self.goes_back else 0  # only then can there be many
+        return len(self.record) + wrapper + _VISIT_BYTES * len(self.visits)
 
     def describe(self) -> str:
         return self.record.describe() if isinstance(self.record, DeferredRecord) else "an event"
@@ -110,8 +125,10 @@ class WatchedEvent(DeferredRecord):
             return None
         if callable(payload):
             return partial(self._history.store_embedding, self.step, payload)
-        if self._history.is_first_attempt and not (self.goes_back or self.setting):
-            return payload
+        is_in_order = self._history.is_first_attempt and not self.goes_back
+        is_past_cut = self.visits and all(visit.only_rises() for visit in self.visits)
+        if (is_in_order or is_past_cut) and not self.setting:
+            return payload  # which the worker can write together with others
         return partial(self._history.place, self, payload)
 
 
@@ -138,7 +155,9 @@ class History:
         if event.setting:
             self._keep_setting(event.setting, b"".join(payload))
         step, cuts, late = event.step, False, []
-        for curve, _, lowest_step in event.curves:
+        for curve, number, _, previous_step, lowest_step in event.visits:
+            if number > 1:  # the event before may have passed without a task
+                curve.top = max(curve.top, previous_step)
             is_first, curve.is_first = curve.is_first and not self.is_first_attempt, False
             if is_first:
                 cuts |= self._go_on(curve, step, sink)
@@ -147,14 +166,16 @@ class History:
                     curve.gap = MIN_STEP, lowest_step
                 late.append(curve)
                 continue
-            if step <= curve.top and not is_first:
+            if step > curve.top:
+                curve.repeats = 0
+            elif not is_first:
                 cuts |= event.goes_back or not self.is_first_attempt
                 self._count_repeat(curve, step, MIN_STEP)
             curve.top, curve.gap = step, (MAX_STEP, MAX_STEP)
         later = self._later_points(late, step) if late else []
-        for curve, number, _ in event.curves:
-            if curve.top == step:
-                curve.ended_at = number
+        for visit in event.visits:
+            if visit.curve.top == step:
+                visit.curve.ended_at = visit.number
         if not (cuts or late):
             return [payload]
         if cuts and not self.is_first_attempt and not self._has_moved:
@@ -224,7 +245,8 @@ class History:
             else:
                 curve.repeats = 0
             curve.top = found.later[0].step if found.later else step
-            curve.gap = found.step_below, step
+            is_in_gap = curve.gap[0] < step < curve.gap[1]
+            curve.gap = (curve.gap[0] if is_in_gap else found.step_below), step
             points += found.later
         self._rewritten_bytes += sum(len(point.value) + POINT_OVERHEAD for point in points)
         return points

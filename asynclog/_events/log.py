@@ -12,13 +12,14 @@ import weakref
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 from asynclog._core.files import FolderSink
 from asynclog._core.handle import CLOSED, Handle
 from asynclog._core.queue import Ticket
 from asynclog._core.records import Record
 from asynclog._core.sink import NoSink, Sink
+from asynclog._core.store import Store
 from asynclog._core.streams import StreamSink
 from asynclog._events import readback
 from asynclog._events.arguments import Gathered
@@ -57,6 +58,8 @@ class _Group:
     """The open logs of this process that write one run. They all use the queue of the first."""
 
     by_place: ClassVar[MutableMapping[str, _Group]] = weakref.WeakValueDictionary()
+    # The store that wrote to each place last. It may still be closing after its group is gone.
+    stores: ClassVar[MutableMapping[str, Store]] = weakref.WeakValueDictionary()
     lock = threading.RLock()  # for joining and leaving; a signal handler may write
 
     def __init__(self) -> None:
@@ -64,7 +67,9 @@ class _Group:
 
     @staticmethod
     def forget_in_child(_: object) -> None:
-        _Group.by_place, _Group.lock = weakref.WeakValueDictionary(), threading.RLock()
+        _Group.by_place.clear()
+        _Group.stores.clear()
+        _Group.lock = threading.RLock()
         _received_tags.clear()
 
 
@@ -163,11 +168,8 @@ class EventLog(Handle):
 
     def reopened(self) -> EventLog:
         """The same writer again, once this log is closed."""
-        place = self._location, self._naming
-        tags = self.encoder.tags
-        return EventLog(
-            self.config, self.family, *place, is_in_child=self.is_in_child, earlier=tags
-        )
+        same = self.config, self.family, self._location, self._naming
+        return EventLog(*same, is_in_child=self.is_in_child, earlier=self.encoder.tags)
 
     def _place(self) -> str:
         return urls.join(self._location, child_name()) if self.is_in_child else self._location
@@ -179,16 +181,11 @@ class EventLog(Handle):
     def _open_run(self, earlier: TagTable | None = None) -> tuple[Sink, Run]:
         run = self._new_run() if earlier is None else earlier.history.run
         assert isinstance(run, FolderRun)
-        # Queued records hold these. If they held the log, a forgotten writer would not close.
-        log = weakref.ref(self)
-
-        def is_closing() -> bool:
-            return getattr(log(), "is_closed", True)
-
-        series = EventFiles(run, self._naming, self.config, self.family, is_closing=is_closing)
+        series = EventFiles(run, self._naming, self.config, self.family)
         return series.sink(self._place()), run
 
     def _make_encoder(self, run: Run) -> None:
+        # Queued records hold these. If they held the log, a forgotten writer would not close.
         log, own_warnings = weakref.ref(self), self.warnings
 
         def note(tag: str, cause: str, message: str) -> None:
@@ -196,7 +193,9 @@ class EventLog(Handle):
             warnings.add((tag, cause), f"tag {show(tag)}: {message}")
 
         def prepare() -> None:
-            EventLog._prepare(cast(EventLog, log()))
+            alive = log()
+            if alive is not None:  # the collector clears it before it calls a user's `__del__`
+                alive._prepare()
 
         history = History(run, self.config, may_move=not self.family.is_resuming)
         tags = TagTable(note, history, prepare)
@@ -221,8 +220,20 @@ class EventLog(Handle):
             elif first is not None:
                 self.share(first, group)
                 self.encoder.tags.take_over(first.encoder.tags)
+            else:
+                self._follow(_Group.stores.get(place))
+                _Group.stores[place] = self._store
             group.members.add(self)
             self._group = group
+
+    def _follow(self, closing: Store | None) -> None:
+        """Have the worker wait for a writer that was closed or forgotten, and is still storing."""
+        if closing is not None:
+            ticket, is_done = closing.begin_close(CLOSED), threading.Event()
+            ticket.callbacks.append(is_done.set)
+            if not ticket.done:
+                run = self.encoder.tags.history.run
+                run.wait_for_turn = partial(is_done.wait, self.config.close_timeout / 2)
 
     def begin_close(self, reason: str = CLOSED) -> Ticket:
         """While other writers use the queue, this only stores what is pending."""
@@ -363,14 +374,15 @@ def _receive(
     naming: Naming,
     config: EventWriterConfig,
     is_closed: bool,
-    family: object = None,
+    family: Family | None = None,
 ) -> EventLog:
     """The log that a pickle stands for. Those of releases 1.0 and 1.1 call this by its name."""
     log = _by_token.get(token)
     if log is not None and (is_closed or not log.is_closed):
         return log
-    family = family if isinstance(family, Family) else Family()
     earlier = _received_tags.pop(token, None)
+    if family is None or earlier is not None:  # it cannot wait for its old self on one thread
+        family = Family()
     log = EventLog(config, family, location, naming, is_in_child=True, earlier=earlier)
     log._token = token
     _by_token[token] = _received[token] = log

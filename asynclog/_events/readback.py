@@ -21,12 +21,13 @@ from asynclog.meta import MAX_STEP, MIN_STEP
 from asynclog.proto import Event, SessionLog, Summary
 from asynclog.proto.plugins_pb2 import HParamsPluginData
 
-_FIRST_BLOCK, _LARGEST_BLOCK = 2**11, 2**18  # a larger one holds the interpreter lock for long
+_FIRST_BLOCK, _LARGEST_BLOCK = 2**8, 2**18  # a larger one holds the interpreter lock for long
+_PROBE_BYTES = 2**11
 _MAX_NEEDLES = 16  # past this, parsing every event is quicker than a search for each tag
 # A survey reads this much at each end of a run, whichever comes first.
 _SURVEY_BYTES, _SURVEY_EVENTS, _SURVEY_VALUES = 8 * 2**20, 4000, 40_000
 POINT_OVERHEAD = 32  # in the file: the frame, the wall time and the step
-_MAX_POINTS = 2**18  # bounds the memory of one insertion, whose points cost 200 bytes each
+_MAX_POINTS = 2**17  # bounds the memory of one insertion, whose points cost 200 bytes each
 
 _PURGE_MARKER = Event(session_log={"status": SessionLog.START}).SerializeToString()
 _KIND_OF_FIELD = {
@@ -121,11 +122,11 @@ def _records_up_to(
     """
     while True:
         start, end = max(position - reach, 0), min(position + reach, part.size)
-        scanner = FrameScanner(resync=True)
-        records = []
-        for frames in (scanner.feed(part.read(start, end)), scanner.finish()):
-            ends = frames.ends + (start + frames.offset + FOOTER_BYTES)
-            records += zip(frames.payloads(), ends.tolist(), strict=True)
+        data = part.read(start, end)
+        # The scanner is much quicker from the start of a record, so it first looks for one.
+        found = _records(data[:_PROBE_BYTES], 0) if len(data) > 2 * _PROBE_BYTES else []
+        skipped = _start_of(*found[0]) if found else 0
+        records = _records(data[skipped:], start + skipped)
         before = [record for record in records if _start_of(*record) <= position]
         is_past = end == part.size or (records and records[-1][1] > position)
         if is_past and (before or start == 0):
@@ -133,6 +134,14 @@ def _records_up_to(
         if reach > limit:
             raise OutOfReach
         reach *= 4
+
+
+def _records(data: bytes, offset: int) -> list[tuple[bytes, int]]:
+    records: list[tuple[bytes, int]] = []
+    for frames in FrameScanner(resync=True).scan([data]):
+        ends = frames.ends + (offset + frames.offset + FOOTER_BYTES)
+        records += zip(frames.payloads(), ends.tolist(), strict=True)
+    return records
 
 
 def _start_of(payload: bytes, end: int) -> int:
@@ -174,9 +183,9 @@ def search(
                 for each in left.values():
                     each.ceiling = min(each.ceiling, event.step)
             for value in reversed(event.summary.value):
-                each = left.get(value.tag)
-                if each is None or event.step >= each.ceiling:
+                if value.tag not in left or event.step >= left[value.tag].ceiling:
                     continue
+                each = left[value.tag]
                 each.ceiling = event.step
                 if event.step > step:
                     each.later.append(Point(event.step, event.wall_time, value.SerializeToString()))

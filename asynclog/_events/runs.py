@@ -50,6 +50,7 @@ class Run:
         self.settings: dict[str, bytes] = {}  # hparams and layout, for a new file to repeat
         self.earlier_names: list[str] = []  # the event files of earlier writers, in order
         self.own_names: list[str] = []
+        self.wait_for_turn: Callable[[], object] | None = None  # set before the first event
         self._recent = bytearray()
         self._written = 0
 
@@ -60,9 +61,16 @@ class Run:
         while self.held_warnings:
             self.warn(*self.held_warnings.popitem())
 
+    def take_turn(self, status: Status) -> None:
+        """Called before a sink writes the run."""
+        self.status = status
+        wait, self.wait_for_turn = self.wait_for_turn, None
+        if wait is not None:
+            wait()
+
     def enter(self, sink: Sink) -> None:
         """Called before anything else is asked."""
-        self.status = sink.status
+        self.take_turn(sink.status)
 
     def has_earlier(self, sink: Sink) -> bool:
         return bool(self.earlier_names)
@@ -110,6 +118,18 @@ class FolderRun(Run):
 
     def remove(self, name: str) -> None:
         raise NotImplementedError
+
+    def _local_part(self, path: Path | None) -> Iterator[Part]:
+        """The file, if it is there."""
+        if path is not None and path.is_file():
+            yield Part(path.stat().st_size, functools.partial(self._read_range, path))
+
+    def _read_range(self, path: Path, start: int, end: int) -> bytes:
+        with open(path, "rb") as file:
+            file.seek(start)
+            data = file.read(end - start)
+        self.status.progress_at = time.monotonic()  # a long search is no stall
+        return data
 
     def list_earlier(self) -> None:
         names = {name for name in self.list_names() if is_event_file(name)}
@@ -196,15 +216,7 @@ class LocalRun(FolderRun):
         for count, name in enumerate(names):
             if count == _LOCAL_FILES:
                 raise OutOfReach
-            path = self.directory / name
-            if path.is_file():
-                yield Part(path.stat().st_size, functools.partial(_read_range, path))
-
-
-def _read_range(path: Path, start: int, end: int) -> bytes:
-    with open(path, "rb") as file:
-        file.seek(start)
-        return file.read(end - start)
+            yield from self._local_part(self.directory / name)
 
 
 class RemoteRun(FolderRun):
@@ -231,13 +243,13 @@ class RemoteRun(FolderRun):
             size = path.stat().st_size
             start = max(size - _RECENT_BYTES, 0)
             self._written += start
-            self.remember(_read_range(path, start, size))
+            self.remember(self._read_range(path, start, size))
 
     def written_bytes(self) -> int:
-        return self._written + sum(part.size for part in self._current())
+        return self._written + sum(part.size for part in self._local_part(self.segment))
 
     def newest_first(self) -> Iterator[Part]:
-        yield from self._current()
+        yield from self._local_part(self.segment)
         yield from super().newest_first()
 
     def list_names(self) -> list[str]:
@@ -257,11 +269,6 @@ class RemoteRun(FolderRun):
 
     def remove(self, name: str) -> None:
         self._ask(RemoteStorage.delete, name)
-
-    def _current(self) -> Iterator[Part]:
-        path = self.segment
-        if path is not None and os.path.isfile(path):
-            yield Part(path.stat().st_size, functools.partial(_read_range, path))
 
     def _parts(self, names: Iterable[str]) -> Iterator[Part]:
         for count, name in enumerate(names):

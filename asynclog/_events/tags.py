@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from asynclog._core.appender import StepState
 from asynclog._core.records import DeferredRecord, Parts, Record, StorageTask
-from asynclog._events.history import Curve, History, WatchedEvent
+from asynclog._events.history import Curve, History, Visit, WatchedEvent
 from asynclog._summaries import hparams, layout, scalar
 from asynclog._summaries.draft import Draft, Note, invalid, show
 from asynclog._summaries.inputs.devices import DeviceValues
@@ -153,7 +153,7 @@ class TagTable:
         # The run is looked at before it holds anything of this writer's.
         is_first = not self._has_events and self.history.mode != "warn"
         self._has_events = True
-        return event if event.curves or event.setting or saves_files or is_first else record
+        return event if event.visits or event.setting or saves_files or is_first else record
 
     def _watch(self, state: TagState, event: WatchedEvent) -> None:
         """Move the state on, and add the tag's curve to the event if the worker has to see it."""
@@ -190,8 +190,9 @@ class TagTable:
         curve.sent += 1
         if step <= curve.sent_step:
             curve.fell_at = curve.sent
+        visit = Visit(curve, curve.sent, curve.fell_at, curve.sent_step, state.lowest_step)
+        event.visits.append(visit)
         curve.sent_step, state.curve = step, curve
-        event.curves.append((curve, curve.sent, state.lowest_step))
         state.lowest_step = min(state.lowest_step, step)
 
     def _warn_of_fall(self, state: TagState, step: int) -> None:
@@ -222,8 +223,8 @@ class TagTable:
             record.draft.was_refused = True
             return
         if isinstance(record, WatchedEvent):
-            for curve, number, _ in record.curves:
-                if number == curve.sent == 1 and curve.is_first:
+            for curve, *_ in record.visits:
+                if curve.sent == 1 and curve.is_first:
                     self._forget_step(curve.tag)
             record = record.record
         if isinstance(record, Draft):

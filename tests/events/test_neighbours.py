@@ -146,10 +146,12 @@ def test_a_writer_outlives_the_forgotten_one_whose_file_it_shares(tmp_path):
     assert (shown(tmp_path), len(files_of(tmp_path))) == ([0, 1, 2], 1)
 
 
-def test_a_notebook_cell_that_is_run_again_is_a_rerun(tmp_path):
+@pytest.mark.parametrize("is_url", [False, True])
+def test_a_notebook_cell_that_is_run_again_is_a_rerun(tmp_path, is_url):
+    place = tmp_path.as_uri() if is_url else tmp_path
     with pytest.warns(AsynclogWarning, match="previous-1"):
         for value in (1, 2):
-            writer = EventWriter(tmp_path, auto_flush=False)  # the one before is never closed
+            writer = EventWriter(place, auto_flush=False)  # the one before is never closed
             for step in range(4 - value):
                 writer.write_scalar("x", step, value)
         writer.close()

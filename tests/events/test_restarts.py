@@ -162,7 +162,7 @@ def test_a_kill_during_the_move_hides_nothing(tmp_path, renames):
     [
         (os, "rename", "cannot be moved"),
         (os, "listdir", "cannot be read"),
-        (runs, "_read_range", "cannot be read"),
+        (runs.FolderRun, "_read_range", "cannot be read"),
     ],
 )
 def test_where_a_run_cannot_be_read_or_moved_logging_goes_on(
@@ -181,10 +181,13 @@ def test_where_a_run_cannot_be_read_or_moved_logging_goes_on(
 
 @pytest.mark.slow
 def test_a_start_reads_no_more_of_a_long_run_than_of_a_shorter_one(tmp_path, monkeypatch):
-    read_range, sizes = runs._read_range, []
-    monkeypatch.setattr(
-        runs, "_read_range", lambda *where: sizes.append(where[2] - where[1]) or read_range(*where)
-    )
+    read_range, sizes = runs.FolderRun._read_range, []
+
+    def counted(run, path, start, end):
+        sizes.append(end - start)
+        return read_range(run, path, start, end)
+
+    monkeypatch.setattr(runs.FolderRun, "_read_range", counted)
     attempt(tmp_path / "part", range(20_000), auto_flush=False)
     (part,) = files_of(tmp_path / "part")
     totals = []

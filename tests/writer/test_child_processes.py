@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 
-from asynclog import AsyncEventWriter, AsynclogWarning, EventWriter
+from asynclog import AsyncEventWriter, EventWriter
 from tests.support import programs
 from tests.support.logs import files_of, steps_of
 
@@ -170,20 +170,14 @@ def test_a_module_level_writer_gives_each_child_a_run_of_its_own(tmp_path, metho
             own.write_scalar("x", 7, 1)
         if __name__ == "__main__":
             os.environ["RANK"] = "worker"
+            shared.write_scalar("x", 0, 0)
             multiprocessing.set_forkserver_preload([])
             child = multiprocessing.get_context({method!r}).Process(target=work)
             child.start()
             child.join()
-            for step in range(3):
+            for step in (1, 2):
                 shared.write_scalar("x", step, 0)
     """
     programs.run(tmp_path, source, tmp_path)
     assert (steps_of(tmp_path / "shared"), steps_of(tmp_path / "worker")) == ([0, 1, 2], [7])
     assert [steps_of(child) for child in sub_runs(tmp_path / "shared")] == [[0]]
-
-
-def test_another_process_that_starts_writing_the_run_is_warned_of(tmp_path):
-    with EventWriter(tmp_path) as writer:
-        programs.run(tmp_path, 'EventWriter(logdir).write_scalar("x", 5, 1)', tmp_path)
-        with pytest.warns(AsynclogWarning, match="also writes"):
-            writer.write_scalar("x", 0, 1)
