@@ -139,7 +139,8 @@ class TagTable:
 
     def _advance_with_care(self, states: Sequence[TagState], step: int, record: Record) -> Record:
         # The states may be from before this table took another's over.
-        states = [self.claim((state.tag,), state.kind)[0] for state in states]
+        if any(self._states.get(state.tag) is not state for state in states):
+            states = [self.claim((state.tag,), state.kind)[0] for state in states]
         event = WatchedEvent(record, step, self.history)
         for state in states:
             if state.tag in (hparams.TAG, layout.TAG):

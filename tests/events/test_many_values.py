@@ -28,6 +28,7 @@ def gathered():
     return metrics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", LOADERS)
 async def test_every_face_writes_one_event_and_empties_the_metrics(tmp_path, loader):
     async with AsyncEventWriter(tmp_path, out_of_order="insert") as writer:

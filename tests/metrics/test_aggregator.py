@@ -161,6 +161,7 @@ def test_percentiles_of_long_streams_are_within_their_bound(shape):
     check_quantiles(getattr(np.random.default_rng(0), shape)(size=20_000).tolist())
 
 
+@pytest.mark.slow
 async def test_memory_does_not_grow_with_traffic(tmp_path):
     values = np.random.default_rng(0).lognormal(size=10_000).tolist()
     async with aggregating(tmp_path) as metrics:

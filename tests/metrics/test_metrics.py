@@ -92,6 +92,7 @@ def test_statistics_hold_however_the_values_are_split_and_merged(shape, weighted
     check(metrics, values, weights if weighted else None)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(st.lists(st.floats(-3e38, 3e38), min_size=1), min_size=1, max_size=5))
 def test_statistics_of_any_merged_numbers(parts):
@@ -416,6 +417,7 @@ def test_threads_lose_nothing_while_it_is_taken_and_put_back():
     assert total.summary()["x/count"] == 36_000
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_values():
     metrics, values = Metrics(), np.random.default_rng(0).lognormal(size=(2000, 100))
     tracemalloc.start()
