@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from asynclog._commands.terminal import counted, print_line, print_message, progress
-from asynclog._core.remote.orphans import FoundSpool, SpoolError, is_spool, spools_in
+from asynclog._core.remote.orphans import FoundSpool, SpoolError, is_spool, remove_litter, spools_in
 from asynclog._core.remote.spool import Place, spool_root
 from asynclog._io import urls
 from asynclog._io.storage import RemoteStorage
@@ -60,6 +60,7 @@ def _chosen(options: Namespace) -> list[FoundSpool]:
         root = spool_root(options.spool_dir)
         if options.spool_dir:
             os.stat(root)  # a misspelt folder must not look like a finished job
+        remove_litter(root)
         return spools_in(root)
     paths = [Path(name).expanduser().resolve(strict=True) for name in options.spools]
     for path in paths:

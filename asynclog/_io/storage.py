@@ -261,6 +261,11 @@ class RemoteStorage:
         """The names of the files and of the folders in this one. A store's folders are buckets."""
 
         def entries(filesystem: Any) -> list[Mapping[str, Any]]:
+            if self._is_local:  # older versions of fsspec fail if an entry is deleted meanwhile
+                return [
+                    {"name": entry.path, "type": "directory" if entry.is_dir() else "file"}
+                    for entry in os.scandir(self._root or "/")
+                ]
             filesystem.invalidate_cache()
             return list(filesystem.ls(self._root, detail=True))
 

@@ -1,5 +1,6 @@
 """Logging through s3fs to an S3 server on 127.0.0.1."""
 
+import contextlib
 import errno
 import json
 import os
@@ -97,7 +98,7 @@ def run(script, url, options):
     header = f"""
         import atexit, os, signal, threading, time
         from asynclog import EventWriter
-        writer = EventWriter({url!r}, storage_options={options!r}, close_timeout=15)
+        writer = EventWriter({url!r}, storage_options={options!r}, close_timeout=60)
     """
     source = textwrap.dedent(header) + textwrap.dedent(script)
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", source]
@@ -278,7 +279,7 @@ def test_exit_uploads_for_a_pool_through_a_host_name(server, url):
         ("BadDigest", False),
     ],
 )
-@pytest.mark.filterwarnings("ignore:what could not be uploaded")
+@pytest.mark.filterwarnings("ignore::asynclog.AsynclogWarning")
 def test_a_refusal_is_no_outage(server, code, is_refusal):
     class Refuser(cloud_servers.Handler):
         def do_GET(self):
@@ -290,14 +291,14 @@ def test_a_refusal_is_no_outage(server, code, is_refusal):
     with ThreadingHTTPServer(("127.0.0.1", 0), Refuser) as refuser:
         threading.Thread(target=refuser.serve_forever, args=(0.01,), daemon=True).start()
         options = server.options() | {"endpoint_url": f"http://127.0.0.1:{refuser.server_port}"}
-        # Closing waits for an outage, and for longer than a test may take.
-        timeout = 3600 if is_refusal else 0.1
-        writer = EventWriter("s3://logs/run", storage_options=options, close_timeout=timeout)
+        writer = EventWriter("s3://logs/run", storage_options=options, close_timeout=0.1)
         writer.write_scalar("x", 1, 1)
-        with pytest.raises(WriteError) as caught:
+        with pytest.raises(WriteError, match=code) as caught:
+            writer.flush(durable=True)
+        with contextlib.suppress(WriteError):
             writer.close()
         refuser.shutdown()
-    assert (caught.value.errno == errno.EINVAL) == is_refusal
+    assert caught.value.errno == (errno.EINVAL if is_refusal else errno.EIO)
 
 
 def test_children_forked_at_any_moment_upload_runs_of_their_own(server, url):

@@ -215,6 +215,26 @@ def test_sync_says_what_it_could_not_upload_and_goes_on(store, spool, tmp_path, 
     assert (steps_in(spool), steps_in(tmp_path / "b")) == ([1], [2])
 
 
+def test_sync_removes_old_litter_and_nothing_else(store, spool, capsys):
+    with EventWriter(store.url) as writer:
+        writer.write_scalar("x", 1, 1)
+        (spool / "a folder of the user's").mkdir()
+        kept = set(spool.iterdir())
+        (spool / ".writer-abc").touch()
+        (spool / "s3-b.20260101-120000.0123abcd").mkdir()
+        for path in spool.iterdir():
+            os.utime(path, (0, 0))
+        assert sync(capsys)[0] == 0
+        assert set(spool.iterdir()) == kept
+
+
+def test_the_spools_of_a_process_share_one_descriptor(store, spool):
+    with EventWriter(f"{store.url}/a") as first, EventWriter(f"{store.url}/b") as second:
+        first.write_scalar("x", 1, 1)
+        second.write_scalar("x", 1, 1)
+        assert len(list(spool.glob(".writer-*"))) == 1
+
+
 def test_sync_refuses_wrong_calls(tmp_path, capsys):
     assert sync(capsys) == (0, "nothing to upload\n")
     for arguments in (["--to", "memory://a"], [tmp_path], ["--spool-dir", tmp_path / "typo"]):
@@ -357,4 +377,4 @@ def test_a_parent_that_writes_nothing_uploads_for_its_pool(tmp_path, spool, meth
     _, errors = programs.run(tmp_path, source, f"file://{tmp_path}/run")
     assert "AsynclogWarning" not in errors and "Traceback" not in errors
     assert sorted(steps_in(tmp_path / "run")) == list(range(100))
-    assert list(spool.iterdir()) == []
+    assert segments(spool) == []

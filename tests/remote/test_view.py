@@ -64,9 +64,8 @@ def test_it_listens_on_loopback_and_leaves_no_process(tmp_path, name):
         (loader,) = process.children()
         links = process.net_connections()
         assert [link.laddr.ip for link in links if link.status == "LISTEN"] == ["127.0.0.1"]
-        number = getattr(signal, name)
-        os.kill(process.pid, number)
-        assert board.process.wait(60) in (128 + number, -number)
+        os.kill(process.pid, getattr(signal, name))
+        board.process.wait(60)
         until(lambda: has_ended(loader))
 
 

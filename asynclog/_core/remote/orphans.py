@@ -29,6 +29,7 @@ from asynclog.proto.plugins_pb2 import ProjectorConfig
 PROJECTOR_CONFIG = "projector_config.pbtxt"
 _FOLDER_NAME = re.compile(r"(?P<label>.*)\.\d{8}-\d{6}\.[0-9a-f]{8}")
 _SEGMENT_NAME = re.compile(r".*\.tfevents\.\d{10}\.(?P<host>.+?)\.\d{6}\.(?P<pid>\d{1,9}).*")
+_LOCK_NAME = re.compile(r"\.writer-[0-9a-f]+")
 _QUIET_SECONDS = 24 * 3600
 _READ_BYTES = 2**17  # a scan of this much holds the interpreter lock for about a millisecond
 
@@ -47,6 +48,18 @@ def spools_in(root: Path, url: str = "") -> list[FoundSpool]:
     names = [name for name in names if name.startswith(start) or len(name) > LABEL_CHARACTERS]
     found = [FoundSpool(root / name) for name in names if is_spool(root / name)]
     return sorted(found, key=lambda each: each.path.name.rsplit(".", 2)[1:])
+
+
+def remove_litter(root: Path) -> None:
+    """Remove the empty folders and the locks of processes that were killed as they tidied up."""
+    for path in root.glob("*"):
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime < _QUIET_SECONDS:
+                continue  # a writer may be about to use it
+            if is_spool(path):
+                path.rmdir()
+            elif _LOCK_NAME.fullmatch(path.name) and not is_locked(path):
+                path.unlink()
 
 
 def is_spool(path: Path) -> bool:
@@ -135,6 +148,7 @@ class FoundSpool:
             SpoolError: The spool is damaged. Its sound segments have been uploaded.
             OSError: The store has failed.
         """
+        self._remove_writers_lock()
         lock = PathLock(self.path / UPLOAD_LOCK)
         try:
             if not lock.try_acquire():
@@ -155,12 +169,15 @@ class FoundSpool:
             spool.remove_if_empty(self.path)
         with contextlib.suppress(OSError):
             self.path.rmdir()  # our lock may have kept another process from removing it
-        if self.place and self.place.writer:
-            writers_lock = self.path.with_name(self.place.writer)
-            with contextlib.suppress(OSError):
-                if not is_locked(writers_lock):  # without that file, it counts as dead too
-                    writers_lock.unlink()
         return names
+
+    def _remove_writers_lock(self) -> None:
+        """Without that file, the writer's other spools count as a dead one's too."""
+        if self.place and self.place.writer:
+            path = self.path.with_name(self.place.writer)
+            with contextlib.suppress(OSError):
+                if not is_locked(path):  # a process that has given up one spool may have others
+                    path.unlink()
 
     def _upload_files(self, storage: RemoteStorage, advance: Callable[[int], object]) -> list[str]:
         uploaded, damage = [], []
@@ -245,7 +262,7 @@ def _parse_place(content: bytes) -> Place:
     fields = (place.url, place.server, place.options, place.writer, place.first_second)
     if [*map(type, fields)] != [str, str, dict, str, int] or "://" not in place.url:
         raise ValueError("a field has the wrong type")
-    if not re.fullmatch(r"(\.writer-[0-9a-f]+)?", place.writer):
+    if place.writer and not _LOCK_NAME.fullmatch(place.writer):
         raise ValueError("this is not the name of a lock")
     return place
 

@@ -43,6 +43,7 @@ class RemoteFolder:
     ) -> None:
         self.name = redact(url)
         self.is_connected = False
+        self.is_importing = False  # which can take many seconds, and is no outage
         self.is_stopped = False  # set from any thread, to end `adopt` early
         self.passed_over: set[Path] = set()  # spools that were reported, and are not tried again
         self._url = url
@@ -64,7 +65,9 @@ class RemoteFolder:
             return
         # A back end imports modules until its first request is done.
         with contextlib.nullcontext() if self._has_tried else holding_back_forks():
-            self._has_tried = True
+            if not self._has_tried:
+                self._has_tried = True
+                self._import_back_end()
             self._request(self._list)
         adopted = self.adopt(self.orphans())
         if adopted is not None and self._names is not None:
@@ -170,6 +173,15 @@ class RemoteFolder:
         self.passed_over.add(orphan.path)  # it is another run's, or in other hands
         return []
 
+    def _import_back_end(self) -> None:
+        self.is_importing = True
+        with contextlib.suppress(Exception):  # the first request reports it
+            import fsspec
+
+            fsspec.get_filesystem_class(self._url.partition(":")[0])
+        self._status.delivered_at = time.monotonic()
+        self.is_importing = False
+
     def _list(self, storage: RemoteStorage) -> None:
         try:
             self._names = set(storage.list_names())
@@ -218,7 +230,10 @@ class _Parent:
         orphans = [each for each in folder.orphans() if each.is_killed_child_of(spool.place)]
         if not orphans:
             return
-        adopt = partial(folder.adopt, orphans, may_retry=False)
+
+        def adopt() -> None:
+            folder.adopt(orphans, may_retry=False)
+
         status.delivered_at = time.monotonic()
         thread = start_thread(adopt, "asynclog-uploader")
         if thread is None:

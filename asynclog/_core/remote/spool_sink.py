@@ -146,7 +146,8 @@ class SpoolSink(Sink):
             return
         connected = self._uploader.watch(0)
         while not concurrent.futures.wait([connected], as_timeout(patience)).done:
-            if time.monotonic() - self.status.delivered_at > patience:
+            is_busy = self._remote.is_importing
+            if not is_busy and time.monotonic() - self.status.delivered_at > patience:
                 raise OSError(errno.ETIMEDOUT, f"the store gave no answer in {patience:g} s")
         connected.result()
 
