@@ -10,10 +10,14 @@ import pytest
 
 from asynclog import AsyncEventWriter, AsynclogWarning, WriteError, read_scalars
 from tests.peers import cloud_servers
+from tests.remote.conftest import patient_start  # noqa: F401
 from tests.remote.store import steps_in
 
 OBJECTS = {"list", "read", "write", "delete"}
 EVERYTHING = OBJECTS | {"bucket", "list all"}
+
+# Keys that may not list cannot see an earlier run, and a writer says so.
+pytestmark = pytest.mark.filterwarnings("ignore:what .* holds cannot be read")
 
 # Without these, gcsfs asks Google about the token, probes the metadata server, and looks for a
 # client certificate. It also reads a file in the home folder, so it is imported only in the tests.
@@ -94,10 +98,11 @@ async def test_keys_that_may_only_write_leave_the_earlier_embeddings_alone(serve
         await writer.write_embedding("words", 1, np.eye(3))
     config = server.objects["runs/a/projector_config.pbtxt"]
     server.rights = {"write"}
-    with pytest.warns(AsynclogWarning, match="the keys may not read"):
+    with pytest.warns(AsynclogWarning) as said:
         async with writer_to(server) as writer:
             await writer.write_embedding("words", 2, np.eye(3))
             await writer.write_scalar("x", 2, 1)
+    assert any("the keys may not read" in str(each.message) for each in said)
     assert server.objects["runs/a/projector_config.pbtxt"] == config
     assert writer.stats().written == 1
 

@@ -20,6 +20,7 @@ import s3fs
 from asynclog import AsyncEventWriter, AsynclogWarning, EventWriter, WriteError, read_scalars
 from asynclog._commands import main
 from tests.peers import cloud_servers
+from tests.remote.conftest import patient_start  # noqa: F401
 from tests.remote.store import size_of, steps_in
 from tests.remote.viewer import Viewer
 from tests.support.environments import python_of
@@ -27,6 +28,9 @@ from tests.support.tensorboard import LOADERS, TensorBoard
 from tests.support.waiting import eventually
 
 KEY, SECRET = "made-up-key", "made-up-secret"
+
+# A writer waits only so long for the listing of its run, which a busy machine may not make.
+pytestmark = pytest.mark.filterwarnings("ignore:what .* holds cannot be read")
 
 
 class Server:
@@ -101,7 +105,7 @@ def run(script, url, options):
         writer = EventWriter({url!r}, storage_options={options!r}, close_timeout=60)
     """
     source = textwrap.dedent(header) + textwrap.dedent(script)
-    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", source]
+    command = [sys.executable, "-Wignore::DeprecationWarning", "-Wignore:what s3://", "-c", source]
     return subprocess.run(command, capture_output=True, text=True, timeout=90)
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from asynclog._core.remote import spool_sink
 from tests.remote.store import Store, StoreFileSystem
 
 
@@ -16,3 +17,9 @@ def store(tmp_path, monkeypatch):
     monkeypatch.setattr(StoreFileSystem, "store", store)
     yield store
     store.gate.set()
+
+
+@pytest.fixture(autouse=True)
+def patient_start(monkeypatch):
+    """`with` reports only what the store answers within its wait, however busy this machine is."""
+    monkeypatch.setattr(spool_sink, "_PREPARE_SECONDS", 60)

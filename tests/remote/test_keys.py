@@ -2,11 +2,14 @@
 
 import copy
 import pickle
+import sys
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 from asynclog import AsyncEventWriter, EventWriter, EventWriterConfig, SummaryWriter
+from asynclog._commands import main
 from asynclog._io.storage import canonical_url
 from tests.remote.store import steps_in
 from tests.support import programs
@@ -86,3 +89,17 @@ def test_a_spawned_child_gets_the_keys(tmp_path):
 )
 def test_a_place_has_its_container_or_login_and_no_keys(url, place):
     assert canonical_url(url) == place
+
+
+def test_a_log_is_copied_between_two_containers_of_one_account(tmp_path, monkeypatch):
+    class Containers(LocalFileSystem):
+        @classmethod
+        def _strip_protocol(cls, path):
+            return path.replace("abfss://", f"{tmp_path}/")
+
+    monkeypatch.setitem(sys.modules["fsspec.registry"]._registry, "abfss", Containers)
+    with EventWriter(tmp_path / "live@account/runs") as writer:
+        writer.write_scalar("x", 1, 1)
+    assert main(["copy", "abfss://live@account/runs", "abfss://archive@account/runs"]) == 0
+    assert steps_in(tmp_path / "archive@account") == [1]
+    assert main(["copy", "abfss://live@account/runs", "abfss://live@account/runs/copy"]) == 2

@@ -205,7 +205,9 @@ class SpoolSink(Sink):
     def abort(self) -> str:
         self._uploader.stop()
         self._spool.give_up()
-        if self._uploader.pending_bytes or self._files.file_size is not None:
+        # In this order, since the worker may be handing its segment to the uploader just now.
+        has_segment = self._files.file_size is not None or self._segment_ends_at < math.inf
+        if has_segment or self._uploader.pending_bytes:
             return f"{self._uploader.whereabouts()}, for the next writer or `asynclog sync`"
         if self._uploader.has_orphans:
             return f"what its children left is in {self._spool.path.parent}, for `asynclog sync`"
