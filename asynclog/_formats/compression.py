@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from asynclog._formats.signatures import HEAD_BYTES, Compression, detect_compression
@@ -80,6 +81,12 @@ class AutoDecompressor:
             data = chunk[start : start + _INPUT_BYTES]
             self._position += len(data)
             yield from filter(None, self._inflate(data, self.compression))
+
+    def feed_all(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """The content of a whole file, given as chunks that are not empty."""
+        for chunk in chain(chunks, [b""]):
+            yield from self.feed(chunk)
+        self.finish()
 
     def finish(self) -> None:
         """Raise `TruncatedDataError` if the file has ended inside a compressed stream."""

@@ -64,7 +64,8 @@ class RecordIOCodec:
 
 def _decode_parts(data: bytes, start: int) -> tuple[bytes | None, int]:
     parts: list[bytes] = []
-    while (body := start + HEADER_BYTES) <= len(data):
+    while start + HEADER_BYTES <= len(data):
+        body = start + HEADER_BYTES
         magic, word = _unpack_header(data, start)
         kind, length = word >> _LENGTH_BITS, word & MAX_LENGTH
         _check_part(magic, kind, length, is_first=not parts)
@@ -74,7 +75,7 @@ def _decode_parts(data: bytes, start: int) -> tuple[bytes | None, int]:
         parts.append(data[body : body + length])
         if kind == _LAST:
             return MAGIC.join(parts), start
-    return None, body
+    return None, start + HEADER_BYTES
 
 
 def _frame(kind: int, data: bytes) -> bytes:

@@ -22,9 +22,6 @@ EVENT_GRAPH_DEF, EVENT_SUMMARY = 4, 5
 SUMMARY_VALUE = 1
 VALUE_TAG, VALUE_IMAGE, VALUE_HISTO, VALUE_AUDIO, VALUE_TENSOR, VALUE_METADATA = 1, 4, 5, 6, 8, 9
 
-# The writer's name in a file whose steps go back on purpose, with the later points repeated.
-INSERTING_WRITER = "asynclog (out_of_order=insert)"
-
 _WALL_TIME = struct.Struct("<Bd")
 _ONE_BYTE = [bytes((number,)) for number in range(128)]
 

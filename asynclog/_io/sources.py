@@ -10,6 +10,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import Any, Protocol, TypeAlias
 
 from asynclog._formats.compression import AutoDecompressor
@@ -84,17 +85,10 @@ class ByteSource(ClosedOnExit):
 
     def decompress(self) -> None:
         """Once `peek` has shown that the source is compressed, make `read` give its content."""
-        head, self._peeked = self._peeked, b""
-        pieces = self._inflate(head, self._read)
+        read, head, self._peeked = self._read, self._peeked, b""
+        rest = iter(lambda: check_chunk(read(CHUNK_BYTES), self.name), b"")
+        pieces = AutoDecompressor(self.name).feed_all(chain([head], rest))
         self._read = lambda size: next(pieces, b"")
-
-    def _inflate(self, head: bytes, read: Callable[[int], object]) -> Iterator[bytes]:
-        decompressor = AutoDecompressor(self.name)
-        yield from decompressor.feed(head)
-        while chunk := check_chunk(read(CHUNK_BYTES), self.name):
-            yield from decompressor.feed(chunk)
-        yield from decompressor.feed(b"")
-        decompressor.finish()
 
     def peek(self, size: int) -> bytes:
         """The next `size` bytes, which stay unread."""

@@ -83,14 +83,10 @@ class Inflater:
 
     def read(self, stream: Stream, progress: Progress | None = None) -> Iterator[bytes]:
         """The whole of a stream."""
-        for chunk in read_chunks(stream, progress):
-            yield from self.feed(chunk)
-        yield from self.feed(b"")
-        if self.failure is None:
-            try:
-                self._input.finish()
-            except TruncatedDataError as error:
-                self.failure = error
+        try:
+            yield from self._input.feed_all(read_chunks(stream, progress))
+        except CorruptDataError as error:
+            self.failure = error
 
     def damage(self, file_size: int) -> Damage | None:
         """Damaged compression takes the rest of the file with it. A cut stream is a cut tail."""

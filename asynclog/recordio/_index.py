@@ -133,7 +133,8 @@ class IntegerIndex(KeyIndex):
 
     def locate(self, key: Any) -> tuple[int, int]:
         # A shortcut for dense keys: the calls of the general path would slow every keyed read.
-        if type(key) is int and 0 <= (slot := key - self._lowest) < self._slots:
+        slot = key - self._lowest if type(key) is int else -1
+        if 0 <= slot < self._slots:
             row = self._table[slot]
             if 0 <= row < self._last_row:
                 offset = self.offsets[row]

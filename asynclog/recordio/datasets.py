@@ -109,7 +109,8 @@ class ImageRecordDataset(ClosedOnExit):
     def _warn_of_detection(self) -> None:
         with contextlib.suppress(CorruptDataError):  # raised when that sample is asked for
             layouts = {detection_layout(self._read(key)[0]) for key in self.keys[:_LAYOUT_SAMPLES]}
-            if len(layouts) == 1 and (layout := layouts.pop()):
+            layout = layouts.pop() if len(layouts) == 1 else None
+            if layout:
                 start, width = layout
                 warn(
                     f"{self._records.uri} looks like a detection dataset: each label starts with "
@@ -208,7 +209,8 @@ class RecBuilder(ClosedOnExit):
         path = local_path(path)
         self._directory = Path(path).absolute()
         for name in _FILES:
-            if os.path.lexists(existing := os.path.join(path, name)):
+            existing = os.path.join(path, name)
+            if os.path.lexists(existing):
                 raise FileExistsError(errno.EEXIST, "A dataset is already there", existing)
         self._directory.mkdir(parents=True, exist_ok=True)
         records, index = self._directory / "train.rec", self._directory / "train.idx"
@@ -303,8 +305,9 @@ class RecBuilder(ClosedOnExit):
 def _encode(img: Any) -> bytes:
     if not isinstance(img, _ENCODED):
         return encode_image(img)
+    body = bytes(img)
     try:
-        with opened(body := bytes(img)):
+        with opened(body):
             return body
     except CorruptDataError as error:
         raise InvalidValueError(f"expected the bytes of an image file: {error.reason}") from None
