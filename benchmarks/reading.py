@@ -34,15 +34,15 @@ import asynclog
 from benchmarks.loop_lag import lag_during
 from benchmarks.report import duration, print_table
 
-POINTS = 100_000
+POINTS = 30_000  # the other readers take seconds for so many
 TAGS = [f"train/metric_{number}" for number in range(20)]
 ROUNDS = 3
 TICK = 0.001
 MEDIA_BYTES = 2 * 10**9
 
 RUST_POINTS = 1_000_000
-IDLE_FILES = 20_000
-IDLE_SECONDS = 4
+IDLE_FILES = 5000
+IDLE_SECONDS = 3
 
 RUNS_READER = """import time
 from asynclog.sweeps import compare_runs
@@ -225,7 +225,7 @@ def growth(folder: Path) -> None:
     """One value an event, as PyTorch writes, with steps that keep rising."""
     rows, written, first = [], 0, 0.0
     with asynclog.EventWriter(folder, auto_flush=False) as writer:
-        for points in (1_000_000, 3_000_000, 10_000_000):
+        for points in (500_000, 5_000_000):
             for index in range(written, points):
                 writer.write_scalar(TAGS[index % len(TAGS)], index // len(TAGS), 0.5)
             writer.flush()

@@ -85,6 +85,7 @@ def test_keys_of_any_size_stay_exact(key, tmp_path):
     assert load_index(path, int) == {1: 0, key: 8}
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(st.lists(st.integers(-3, 8)) | st.lists(st.integers(-(2**63), 2**63 - 1)))
 def test_the_compact_index_behaves_as_a_dict(keys):

@@ -84,6 +84,7 @@ def both_ways(batches, globs=None):
     return found, expected
 
 
+@pytest.mark.slow
 @settings(derandomize=True, database=None, deadline=None, max_examples=100)
 @given(st.lists(payloads, min_size=1, max_size=8), st.sampled_from([None, "a*"]))
 def test_bulk_equals_protobuf(records, globs):
