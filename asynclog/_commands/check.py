@@ -22,6 +22,7 @@ from asynclog._commands.verify import Findings, verify
 from asynclog._formats.compression import Compressor
 from asynclog._formats.signatures import Compression
 from asynclog._formats.tfrecord_scan import Damage
+from asynclog._io.durability import temporary_name
 from asynclog._io.sources import CHUNK_BYTES
 from asynclog._io.storage import EVENT_FILE_MARK, Storage, StoredFile, lineage, open_storage
 from asynclog._reading.scanning import Inflater, Progress
@@ -160,7 +161,7 @@ def _copy_other_files(storage: Storage, selection: Selection, draft: Path) -> No
 
 
 def _compress(path: Path, compression: Compression) -> None:
-    plain = path.rename(path.with_name(f".{os.urandom(8).hex()}"))
+    plain = path.rename(path.with_name(temporary_name()))
     with plain.open("rb") as source, path.open("xb") as out:
         chunks = iter(partial(source.read, CHUNK_BYTES), b"")
         if compression == "xz":

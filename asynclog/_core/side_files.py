@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Protocol
 
 from asynclog._core.records import SLICE_BYTES
-from asynclog._io.durability import replacing
+from asynclog._io.durability import replacing, temporary_name
 
 # The pauses before each try. On Windows, a file that another program is reading cannot be replaced.
 _PAUSES = (0.0, 0.05, 0.25)
@@ -85,7 +85,7 @@ def write_all(
 
 def has_room(directory: Path) -> bool:
     """Whether a small file can be stored there."""
-    probe = directory / f".{os.urandom(8).hex()}.tmp"
+    probe = directory / temporary_name()
     try:
         probe.write_bytes(bytes(_PROBE_BYTES))
     except OSError:

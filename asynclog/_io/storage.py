@@ -8,7 +8,6 @@ import errno
 import os
 import posixpath
 import tempfile
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Protocol, TypeVar
 
 from asynclog._io.backends import SESSION_SCHEMES, errno_of, session_for
-from asynclog._io.durability import fsync_path
+from asynclog._io.durability import fsync_path, temporary_name
 from asynclog._io.keys import url_without_keys
 from asynclog._io.urls import (
     Location,
@@ -279,7 +278,7 @@ class RemoteStorage:
 
     def check_writable(self) -> bool:
         """Upload an empty file, and delete it if the keys allow. Gives whether they may read it."""
-        name = f".asynclog-{uuid.uuid4().hex}"  # new, since keys may forbid overwriting
+        name = temporary_name()  # new, since keys may forbid overwriting
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, name).touch()
             try:
