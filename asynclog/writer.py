@@ -212,7 +212,7 @@ class AsyncEventWriter(HasLog, AsyncWriter):
     async def write_metrics(self, step: Step, metrics: Gathered, *, prefix: str = "") -> None:
         """Write what a `Metrics` has gathered and leave it empty.
 
-        Up to 100 tags are one event, and other tasks get a turn between events. If one is refused,
+        Up to 50 tags are one event, and other tasks get a turn between events. If one is refused,
         or the call is cancelled before it is accepted, its values go back into `metrics`.
 
         Args:

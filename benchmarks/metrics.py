@@ -5,8 +5,8 @@ peer is PyTorch's `add_scalar`. An array's peer is NumPy computing the same thin
 percentiles: mean, standard deviation, minimum, maximum and a histogram. Each figure is the median
 of 7 rounds, in which the two take turns.
 
-A write is of 1,000 tags with 100 values each. "The call" is the processor time of the loop's own
-thread, and "longest pause" is what another task on the loop sees while the worker computes.
+A write is of 1,000 tags with 100 values each. Its longest pause is what another task on the loop
+sees from the call until the step is stored.
 """
 
 from __future__ import annotations
@@ -99,34 +99,39 @@ def fill(metrics: Metrics | Aggregator) -> None:
         metrics.observe(f"tag{index}", values)
 
 
-async def write_rows() -> list[list[str]]:
-    """Each round has a new writer, since a tag's first write costs the most."""
-    calls: list[list[float]] = [[], []]
-    pauses: list[list[float]] = [[], [], []]
+async def pauses_of_writes(logdir: str) -> dict[str, float]:
+    metrics, pauses = Metrics(), {}
 
-    async def write(step: int) -> None:
-        began_at = time.thread_time()
-        writer.nowait.write_metrics(step, metrics)
-        calls[step].append(time.thread_time() - began_at)
+    async def write(step: int, *, waits: bool) -> None:
+        if waits:
+            await writer.write_metrics(step, metrics)
+        else:
+            writer.nowait.write_metrics(step, metrics)
         await writer.flush()
 
+    cases = {
+        "`await write_metrics`, new tags": True,
+        "`await write_metrics`, known tags": True,
+        "`nowait.write_metrics`, known tags": False,
+    }
+    async with AsyncEventWriter(f"{logdir}/steps") as writer:
+        for step, (name, waits) in enumerate(cases.items()):
+            fill(metrics)
+            pauses[name] = await longest_pause(write(step, waits=waits))
+        assert not metrics.summary() and not writer.stats().dropped
+    async with AsyncEventWriter(f"{logdir}/timer") as writer:
+        aggregator = await Aggregator(writer, interval=3600).__aenter__()
+        fill(aggregator)
+        pauses["An `Aggregator`'s step, new tags"] = await longest_pause(aggregator.__aexit__())
+    return pauses
+
+
+async def write_rows() -> list[list[str]]:
+    rounds = []
     for _ in range(ROUNDS):
         with tempfile.TemporaryDirectory() as logdir:
-            async with AsyncEventWriter(logdir) as writer:
-                metrics = Metrics()
-                for step in range(2):
-                    fill(metrics)
-                    pauses[step].append(await longest_pause(write(step)))
-            assert len(read_scalars(logdir)["."]) == 5000
-        with tempfile.TemporaryDirectory() as logdir:
-            async with AsyncEventWriter(logdir) as writer:
-                aggregator = await Aggregator(writer, interval=3600).__aenter__()
-                fill(aggregator)
-                pauses[2].append(await longest_pause(aggregator.__aexit__()))
-    names = "`write_metrics`, new tags", "`write_metrics`, known tags", "an `Aggregator`'s step"
-    called = [*(duration(statistics.median(seconds)) for seconds in calls), "-"]
-    paused = [duration(statistics.median(seconds)) for seconds in pauses]
-    return [list(row) for row in zip(names, called, paused, strict=True)]
+            rounds.append(await pauses_of_writes(logdir))
+    return [[name, duration(statistics.median(r[name] for r in rounds))] for name in rounds[0]]
 
 
 async def system_rows() -> list[list[str]]:
@@ -157,9 +162,7 @@ def main() -> None:
         ["Array", "asynclog", "NumPy", "NumPy's time over ours"],
         [array_row(size, is_weighted) for is_weighted in (False, True) for size in sizes],
     )
-    print_table(
-        "A write of 1,000 tags", ["Write", "The call", "Longest pause"], asyncio.run(write_rows())
-    )
+    print_table("A write of 1,000 tags", ["Write", "Longest pause"], asyncio.run(write_rows()))
     print_table("`system=True`", ["What", "Result"], asyncio.run(system_rows()))
 
 

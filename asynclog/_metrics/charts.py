@@ -28,7 +28,7 @@ from asynclog.errors import InvalidValueError
 from asynclog.proto import Event
 
 # The writer has to know each chart's kind and step. This many tags cost it about a millisecond.
-TAGS_PER_EVENT = 100
+TAGS_PER_EVENT = 50
 _SERIES_BYTES = 2048  # a series' objects and the names of its charts, apart from its numbers
 
 
