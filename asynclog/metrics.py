@@ -274,8 +274,9 @@ class Metrics(_Gatherer):
 
     # A writer calls `take`, then `_parts` and `_draft` on the result, and `_put_back` if need be.
 
-    def _parts(self) -> list[Sequence[str]]:
-        return in_parts(list(self._table.series)) or [[]]  # even then, the prefix is checked
+    def _parts(self, several: bool) -> list[Sequence[str]]:
+        tags = list(self._table.series)
+        return in_parts(tags) if several and tags else [tags]
 
     def _draft(
         self, tags: Sequence[str], prefix: str, check: Callable[[str, str], None], note: Note

@@ -79,14 +79,13 @@ class _SyncMethods(HasLog):
                 log.put_blocking(record, wait=self._waits)
 
     def write_metrics(self, step: Step, metrics: Gathered, *, prefix: str = "") -> None:
-        """Write what a `Metrics` has gathered, and leave it empty."""
+        """Write what a `Metrics` has gathered as one event, and leave it empty."""
         log = self._handle
         if log.enabled:
-            with log.taking(step, metrics, prefix) as parts:
-                for make_record in parts:
-                    record = make_record()
-                    if record is not None:
-                        log.put_blocking(record, wait=self._waits)
+            with log.taking(step, metrics, prefix, in_parts=False) as (make_record,):
+                record = make_record()
+                if record is not None:
+                    log.put_blocking(record, wait=self._waits)
         elif hasattr(metrics, "_put_back"):
             metrics.take()
 

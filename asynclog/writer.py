@@ -221,7 +221,7 @@ class AsyncEventWriter(HasLog, AsyncWriter):
         """
         log = self._handle
         if log.enabled:
-            with log.taking(step, metrics, prefix) as parts:
+            with log.taking(step, metrics, prefix, in_parts=True) as parts:
                 for make_record in parts:
                     if make_record is not parts[0]:
                         await asyncio.sleep(0)

@@ -27,8 +27,8 @@ class Gathered(Protocol):
 
     def _put_back(self, taken: Self, tags: Sequence[str]) -> None: ...
 
-    def _parts(self) -> Sequence[Sequence[str]]:
-        """The tags of each event."""
+    def _parts(self, several: bool) -> Sequence[Sequence[str]]:
+        """The tags of each event, of which there is at least one."""
 
     def _draft(
         self, tags: Sequence[str], prefix: str, check: Callable[[str, str], None], note: Note

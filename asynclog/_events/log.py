@@ -264,7 +264,7 @@ class EventLog(Handle):
 
     @contextlib.contextmanager
     def taking(
-        self, step: Step, metrics: Gathered, prefix: str
+        self, step: Step, metrics: Gathered, prefix: str, *, in_parts: bool
     ) -> Iterator[list[Callable[[], Record | None]]]:
         """What `metrics` has gathered, as functions that each make one record, to call in order.
 
@@ -278,7 +278,7 @@ class EventLog(Handle):
         with reading_input():
             step = resolve(step)
         taken = metrics.take()
-        parts = taken._parts()
+        parts = taken._parts(in_parts)
         drafts: list[Draft | None] = []  # of the parts so far
 
         def make_record(tags: Sequence[str]) -> Record | None:

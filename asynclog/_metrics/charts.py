@@ -51,7 +51,7 @@ class Charts:
     def _put_back(self, taken: Charts, tags: Sequence[str]) -> None:
         """The writer reports the loss."""
 
-    def _parts(self) -> list[Sequence[str]]:
+    def _parts(self, several: bool) -> list[Sequence[str]]:
         return [self.tags]
 
     def scalars(self, tag: str) -> dict[str, float]:
@@ -68,25 +68,25 @@ class Charts:
         return {"": series.last} if isinstance(series, Gauge) else {}
 
     def _stats_of(self, tag: str, series: Observations) -> Sequence[str]:
-        stats = defined_stats(self.stats, series.has_finite, series.has_nonfinite)
-        if series.has_nonfinite and self._is_users(f"{tag}/nonfinite"):
-            return [stat for stat in stats if stat != "nonfinite"]
-        return stats
+        if not series.has_nonfinite:
+            return defined_stats(self.stats, series.has_finite, False)
+        stats = defined_stats(self.stats, series.has_finite, True)
+        is_taken = self._is_users(f"{tag}/nonfinite")
+        return [stat for stat in stats if not (is_taken and stat == "nonfinite")]
 
     def _is_users(self, chart: str) -> bool:
         """A chart that the program fills itself takes the place of an automatic one."""
         return isinstance(self.series.get(chart), Gauge | Sample | Observations)
 
-    def _names(self, prefix: str, tag: str) -> dict[str, list[str]]:
-        """A series' charts, by kind. This computes no statistic."""
+    def _names(self, prefix: str, tag: str) -> tuple[list[str], str | None]:
+        """A series' scalar charts, and the kind of any other, which has its bare tag."""
         series, name = self.series[tag], prefix + tag
         if isinstance(series, Observations):
             scalars = [f"{name}/{stat}" for stat in self._stats_of(tag, series)]
-            has_histogram = self.histograms and series.has_finite
-            return {scalar.KIND: scalars, histogram.KIND: [name] if has_histogram else []}
+            return scalars, histogram.KIND if self.histograms and series.has_finite else None
         if isinstance(series, Sample):
-            return {text.KIND: [name]}
-        return {scalar.KIND: [name + suffix for suffix in self.scalars(tag)]}
+            return [], text.KIND
+        return [name + suffix for suffix in self.scalars(tag)], None
 
     def _draft(
         self, tags: Sequence[str], prefix: str, check: Callable[[str, str], None], note: Note
@@ -96,17 +96,20 @@ class Charts:
         accepted = []
         size = 0
         for tag in tags:
-            series, names = self.series[tag], self._names(prefix, tag)
+            series, name = self.series[tag], prefix + tag
+            scalars, other_kind = self._names(prefix, tag)
             try:
-                for kind, charts in names.items():
-                    for chart in charts:
-                        check(chart, kind)
+                for chart in scalars:
+                    check(chart, scalar.KIND)
+                if other_kind is not None:
+                    check(name, other_kind)
             except InvalidValueError as error:
-                note(prefix + tag, "refused", f"what {series.METHOD} gathered is dropped: {error}")
+                note(name, "refused", f"what {series.METHOD} gathered is dropped: {error}")
                 continue
-            if any(names.values()):
-                for kind, charts in names.items():
-                    by_kind[kind] += charts
+            by_kind[scalar.KIND] += scalars
+            if other_kind is not None:
+                by_kind[other_kind].append(name)
+            if scalars or other_kind:
                 accepted.append(tag)
                 size += _SERIES_BYTES + len(tag) + series.nbytes
         if not accepted:
