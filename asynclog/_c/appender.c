@@ -4,6 +4,7 @@
 #include "native.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <math.h>
 #include <sched.h>
 #include <signal.h>
@@ -11,6 +12,9 @@
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef STATX_INO
+#include <sys/sysmacros.h>
+#endif
 
 static const double WAIT_BOUND = 500e-6;
 static const double TURN_SECONDS = 1e-3;
@@ -77,6 +81,20 @@ int64_t appender_pending_bytes(const Appender *self) {
     return (int64_t)(self->filling.size + self->writing.size - self->start);
 }
 
+/* A `stat` that asks for no times. On Linux, asking for them makes the next write log a new one. */
+static int look_up(const char *path, struct stat *found) {
+#ifdef STATX_INO
+    struct statx some;
+    if (statx(AT_FDCWD, path, 0, STATX_INO | STATX_SIZE, &some) == 0) {
+        found->st_dev = makedev(some.stx_dev_major, some.stx_dev_minor);
+        found->st_ino = some.stx_ino;
+        found->st_size = (off_t)some.stx_size;
+        return 0;
+    }
+#endif
+    return stat(path, found);
+}
+
 /* Whether the path still leads to the file, and the file has the size that we gave it.
  *
  * Asking takes at most a fifth of the time, with a second of credit. On a local disk that allows a
@@ -88,7 +106,7 @@ static bool is_in_place(Appender *self, int descriptor, double now) {
         return false;
     struct stat found;
     /* A process that has dropped its privileges may no longer see the path of its open file. */
-    if (stat(self->path, &found) && (errno != EACCES || fstat(descriptor, &found)))
+    if (look_up(self->path, &found) && (errno != EACCES || fstat(descriptor, &found)))
         return false;
     double cost = 5 * (monotonic() - now);
     self->check_at = fmin(fmax(self->check_at, now - 1) + cost, now + 1);
