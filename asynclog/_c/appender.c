@@ -278,7 +278,7 @@ Appender *appender_new(double delay, bool is_inline) {
     return self;
 }
 
-/* With `will_wait` and a file, the thread is not called yet: `appender_wait` must follow. */
+/* With `will_wait`, DONE and DUE still need `appender_wait`, which calls the thread. */
 Receipt appender_add(Appender *self, const uint8_t *payload, size_t size, bool will_wait) {
     double now = monotonic();
     size_t framed = size + FRAME_BYTES;
@@ -310,11 +310,14 @@ Receipt appender_add(Appender *self, const uint8_t *payload, size_t size, bool w
     if (news > self->told)
         receipt.news = self->told = news;
 
-    double due_at = is_urgent ? 0 : now + self->delay;
-    bool is_sooner = due_at < self->due_at;
-    if (is_sooner)
-        self->due_at = due_at;
-    if (!is_sooner || will_wait || !has_file(self))
+    double due_at = is_urgent || will_wait ? 0 : now + self->delay;
+    bool must_call = has_file(self) && !will_wait && due_at < self->due_at;
+    self->due_at = fmin(self->due_at, due_at);
+    if (will_wait && receipt.outcome == DUE && !receipt.is_inline) {
+        receipt.outcome = CALLED;
+        must_call = true;
+    }
+    if (!must_call)
         pthread_mutex_unlock(&self->lock);
     else if (!unlock_and_call_thread(self))
         receipt.news = URGENT_NEWS;

@@ -361,8 +361,7 @@ static PyObject *flush(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     pthread_mutex_lock(&appender->lock);
     uint64_t number = appender->accepted;
     pthread_mutex_unlock(&appender->lock);
-    appender_wait(appender, number);
-    return PyBool_FromLong(appender->settled >= number);
+    return PyBool_FromLong(appender_wait(appender, number));
 }
 
 /* The worker's side */

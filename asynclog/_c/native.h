@@ -60,7 +60,7 @@ typedef struct {
     _Atomic uint64_t calls;      /* how often the thread has been called */
 } Appender;
 
-typedef enum { REFUSED, DONE, DUE, QUEUED, MISSED } Outcome;
+typedef enum { REFUSED, DONE, DUE, QUEUED, MISSED, CALLED } Outcome;
 typedef enum { NO_NEWS, NEWS, URGENT_NEWS } News;
 
 typedef struct {

@@ -32,6 +32,9 @@ DONE = 1  # it is stored, or accepted if the caller does not wait
 DUE = 2  # the same, and a millisecond has passed, so other tasks and threads should get a turn
 QUEUED = 3  # it is accepted, but only the worker can store it, so the caller has not waited yet
 MISSED = 4  # it is accepted, and storage is too slow to wait for
+# A caller that waits gets this in place of DUE. The thread is probably asleep, so the caller does
+# its chores while that wakes, and then waits with `flush`. The twin has no use for it.
+CALLED = 5
 
 _WAIT_BOUND = 0.0005
 _TURN_SECONDS = 0.001
@@ -161,9 +164,9 @@ class Appender:
         return REFUSED
 
     def flush(self) -> bool:
-        """Have the thread write now. Returns whether all is stored; the twin does not wait."""
+        """Have the thread write now. Returns whether it stored all within the bound."""
         self._calls.put(True)
-        return self.accepted == self._settled
+        return False
 
     def look(self) -> bool:
         """Whether any record is not stored yet. The next one calls `on_pending` again."""

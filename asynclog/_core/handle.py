@@ -13,7 +13,7 @@ from typing import Any
 
 from typing_extensions import Self
 
-from asynclog._core.appender import DONE, DUE, MISSED, QUEUED, REFUSED
+from asynclog._core.appender import CALLED, DONE, DUE, MISSED, QUEUED, REFUSED
 from asynclog._core.config import WriterConfig
 from asynclog._core.queue import RETRY_SECONDS, Operation, Queue, State, Ticket
 from asynclog._core.records import LARGE_BYTES, DeferredRecord, Record
@@ -230,6 +230,10 @@ class Handle:
     async def finish(self, outcome: int | Ticket) -> None:
         """The rest of a write, given what the appender or `_offer` has said."""
         has_suspended = False
+        if outcome == CALLED:
+            if not burst.began_at:
+                burst.begin()
+            outcome = DUE if self.appender.flush() else MISSED
         if isinstance(outcome, Ticket):
             has_suspended = await self._wait(outcome)
         elif outcome in (QUEUED, MISSED):
@@ -297,6 +301,8 @@ class Handle:
 
     def finish_blocking(self, outcome: int | Ticket) -> None:
         """The rest of a write, given what the appender or `_offer` has said."""
+        if outcome == CALLED:
+            outcome = DUE if self.appender.flush() else MISSED
         if isinstance(outcome, Ticket):
             self._block(outcome)
         elif outcome in (QUEUED, MISSED):
@@ -317,6 +323,8 @@ class Handle:
         self.finish_briefly(outcome, seconds)
 
     def finish_briefly(self, outcome: int | Ticket, seconds: float = WAIT_BOUND) -> None:
+        if outcome == CALLED:
+            outcome = DUE if self.appender.flush() else MISSED
         if outcome in (QUEUED, MISSED):
             if outcome == QUEUED and not self._is_paused():
                 ticket = Ticket(Operation.FLUSH)

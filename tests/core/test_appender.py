@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from asynclog._core import appender as chosen
-from asynclog._core.appender import DONE, DUE, MISSED, QUEUED, REFUSED
+from asynclog._core.appender import CALLED, DONE, DUE, MISSED, QUEUED, REFUSED
 from asynclog._formats.tfrecord import TFRECORD
 from tests.support.waiting import until
 
@@ -53,9 +53,15 @@ class Rig:
             if self.appender.resume(self.descriptor, self.path, size, self.limit):
                 return
 
+    def append(self, payload, wait=True):
+        outcome = self.appender.append(payload, wait)
+        if outcome == CALLED:
+            return DUE if self.appender.flush() else MISSED
+        return outcome
+
     def store(self, payload):
         written = self.appender.written
-        assert self.appender.append(payload, True) in (DONE, DUE, MISSED)
+        assert self.append(payload) in (DONE, DUE, MISSED)
         until(lambda: self.appender.written > written and not self.appender.pending_bytes)
 
     def payloads(self):
@@ -103,7 +109,7 @@ def test_a_record_is_in_the_file_when_it_is_called_done(make_rig, inline):
     for size in (*range(40), 255, 256, 2**14, 2**16):
         payload = bytes(range(256)) * (size // 256) + b"x" * (size % 256)
         expected += frame(payload)
-        outcome = rig.appender.append(payload, True)
+        outcome = rig.append(payload)
         if outcome == MISSED:
             until(lambda: not rig.appender.look())
         else:
@@ -135,7 +141,7 @@ def test_what_it_refuses(make_rig):
 def test_it_does_not_resume_with_more_than_the_file_has_room_for(make_rig):
     rig = make_rig()
     rig.appender.take()
-    assert rig.appender.append(bytes(84), True) == QUEUED
+    assert rig.append(bytes(84)) == QUEUED
     assert not rig.appender.resume(rig.descriptor, rig.path, 0, 100)
     assert rig.appender.resume(rig.descriptor, rig.path, 0, 101)
     until(lambda: rig.appender.written == 1)
@@ -189,9 +195,9 @@ def test_at_a_full_disk_it_stops_and_keeps_the_rest(make_rig, disk, room, inline
     rig = make_rig(inline=inline)
     rig.store(b"a")
     disk.fail(after=room)
-    assert rig.appender.append(b"b", True) == MISSED
+    assert rig.append(b"b") == MISSED
     until(lambda: rig.appender.has_failed)
-    assert rig.appender.append(b"c", True) == REFUSED
+    assert rig.append(b"c") == REFUSED
     assert rig.appender.take() == (frame(b"b"), [1], room)
     assert (rig.appender.written, rig.appender.size) == (1, 17 + room)
 
@@ -227,7 +233,7 @@ def test_it_stops_when_the_file_is_no_longer_its_own(make_rig, harm):
     rig = make_rig()
     rig.store(b"a")
     harm(rig.path)
-    assert rig.appender.append(b"b", True) == MISSED
+    assert rig.append(b"b") == MISSED
     until(lambda: rig.appender.has_failed)
     assert rig.appender.take() == (frame(b"b"), [1], 0)
 
@@ -235,9 +241,9 @@ def test_it_stops_when_the_file_is_no_longer_its_own(make_rig, harm):
 def test_a_stall_holds_up_neither_callers_nor_close(make_rig, disk):
     rig = make_rig()
     disk.stall()
-    assert rig.appender.append(b"a", True) == MISSED
+    assert rig.append(b"a") == MISSED
     until(disk.is_blocking_a_write)
-    assert rig.appender.append(b"b", True) == MISSED
+    assert rig.append(b"b") == MISSED
     rig.appender.close()
     with ThreadPoolExecutor() as pool:
         taken = pool.submit(rig.appender.take)
@@ -253,7 +259,7 @@ def test_a_forked_child_neither_writes_nor_hangs(make_rig, disk):
     rig.appender.append(b"a", False)
     until(disk.is_blocking_a_write)
     if (child := os.fork()) == 0:
-        is_refused = rig.appender.append(b"child", True) == REFUSED
+        is_refused = rig.append(b"child") == REFUSED
         rig.appender.close()
         del rig.appender
         os._exit(0 if is_refused else 1)
@@ -308,7 +314,7 @@ def test_threads_race_with_the_worker(make_rig, settings):
         for number in range(count):
             payload = b"%d %d " % (name, number) + bytes(number % 50)
             waits = "delay" not in settings and number % 3 == 0
-            while (outcome := rig.appender.append(payload, waits)) == REFUSED:
+            while (outcome := rig.append(payload, waits)) == REFUSED:
                 time.sleep(0)
             if waits and outcome in (DONE, DUE) and number % 50 == 0:
                 assert frame(payload) in os.pread(on_disk, 2**24, 0)
