@@ -32,6 +32,8 @@ def log_calls(tags: TagTable, step: Any, mapping: Any, prefix: Any) -> list[Call
         with reading_input(tag):
             if _is_metrics(value):
                 calls.append(methodcaller("write_metrics", when, value, prefix=tag))
+            elif _is_empty(value):  # such as the returns of a step in which no episode ended
+                continue
             elif _is_number(value) and not _continues_histogram(tags, tag, value):
                 numbers[tag] = value
             else:
@@ -66,6 +68,10 @@ def _is_metrics(value: Any) -> bool:
     return hasattr(value, "_put_back")  # its module is in a later layer
 
 
+def _is_empty(value: Any) -> bool:
+    return not value if isinstance(value, list | tuple) else 0 in getattr(value, "shape", ())
+
+
 def _is_number(value: Any) -> bool:
     if not hasattr(value, "shape"):
         return hasattr(value, "__float__")
@@ -94,7 +100,7 @@ def _draft_of(tag: str, value: Any) -> Draft:
     if cells.is_frame(value) or (is_list and cells.are_records(value)):
         return text.table_draft(tag, value, None)
     # NumPy would read a list of PIL images as numbers.
-    if is_list and value and pixels.is_picture_object(value[0]):
+    if is_list and pixels.is_picture_object(value[0]):
         raise invalid(tag, "log takes one image; use write_image_list or write_video for several")
     try:
         return histogram.draft(tag, value)
@@ -104,6 +110,8 @@ def _draft_of(tag: str, value: Any) -> Draft:
 
 
 def _method_for(value: Any) -> str:
+    if hasattr(value, "observe"):
+        return "a Metrics, as an Aggregator writes by itself"
     if isinstance(value, bytes | bytearray | memoryview):
         return "write_image or write_audio for a file's bytes"
     if isinstance(value, complex) or "complex" in str(getattr(value, "dtype", "")):

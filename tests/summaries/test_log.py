@@ -31,6 +31,8 @@ def mixed():
         "sample": "a * b <eos>",
         "weights": np.arange(6).reshape(2, 3),
         "returns": [1.0],
+        "none finished": [],
+        "empty": np.ones(0),
         "frame": PICTURE,
         "rows": [{"prompt": "a|b"}],
         "rollout": metrics,
