@@ -96,7 +96,10 @@ def _prepare_url(url: str, storage_options: urls.StorageOptions) -> list[str]:
     import fsspec
 
     scheme = url.partition("://")[0].rpartition("::")[2]
-    protocols = fsspec.get_filesystem_class(scheme).protocol
+    kind = fsspec.get_filesystem_class(scheme)
+    # TensorBoard builds the URLs of runs without the host, the login or the account of this one.
+    storage_options = {**kind._get_kwargs_from_urls(url.rpartition("::")[2]), **storage_options}
+    protocols = kind.protocol
     for protocol in [protocols] if isinstance(protocols, str) else protocols:
         settings = fsspec.config.conf.setdefault(protocol, {})
         settings.update(storage_options)

@@ -48,7 +48,8 @@ def as_url(location: Location) -> str:
 def local_path(location: Location) -> str:
     """For what only opens local files: the path with `~` expanded, or an error for a URL."""
     path = os.fsdecode(location)
-    if is_url(url := path.replace(os.sep, "/")):
+    url = path.replace(os.sep, "/")
+    if is_url(url):
         raise InvalidValueError(
             f"expected a local path, got the URL {redact(as_url(url))}: use a local copy, "
             "or open it and pass the stream where one is accepted"
@@ -73,7 +74,8 @@ def redact(text: str, url: Location = "", storage_options: StorageOptions | None
     text = QUERY.sub(rf"\1?{_HIDDEN}", text)
     secrets = {*_secrets_in_url(as_url(url)), *_secrets_in_options(storage_options or {})}
     secrets.update(os.environ.get(name, "") for name in _SECRET_VARIABLES)
-    secrets.update(_SECRET_PART.findall(" ".join(secrets)), [secret.strip() for secret in secrets])
+    secrets.update(_SECRET_PART.findall(" ".join(secrets)))
+    secrets.update([secret.strip() for secret in secrets])
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, _HIDDEN)

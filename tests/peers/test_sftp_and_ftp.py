@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import json
 import signal
 import subprocess
 import sys
@@ -23,9 +24,13 @@ from asynclog import (
 )
 from tests.peers.file_servers import PASSWORD, USER
 from tests.reading.logs import scalar, write
+from tests.remote.conftest import patient_start  # noqa: F401
 from tests.remote.store import steps_in
+from tests.remote.viewer import Viewer
 from tests.support.waiting import eventually, until
 
+# A writer waits only so long for the listing of its run, which a busy machine may not make.
+pytestmark = pytest.mark.filterwarnings("ignore:what .* holds cannot be read")
 may_warn = pytest.mark.filterwarnings("ignore:what could not be uploaded:asynclog.AsynclogWarning")
 
 
@@ -170,3 +175,15 @@ def test_exit_uploads_without_close(server):
     """
     result = subprocess.run([sys.executable, "-c", source], capture_output=True, timeout=60)
     assert (result.returncode, result.stderr, steps_in(server.logs)) == (0, b"", [1, 2])
+
+
+def test_view_shows_a_run_as_it_grows(server):
+    server.logs.mkdir()
+    with (
+        Viewer(server.url, "--storage-options", json.dumps(server.options)) as board,
+        EventWriter(f"{server.url}/a", storage_options=server.options) as writer,
+    ):
+        for step in range(2):
+            writer.write_scalar("x", step, 1)
+            writer.flush(durable=True)
+            board.expect_scalars("a", "x", [(each, 1) for each in range(step + 1)])
