@@ -73,7 +73,8 @@ class SummaryWriter(ClosedOnExit):
     Args:
         log_dir: The run's directory, as a path or a URL; by default `runs/<time>_<host>`.
         comment: Added to that default name.
-        purge_step: When resuming, hide the earlier points from this step on.
+        purge_step: Has TensorBoard's Python loader hide all points from this step on. A resume
+            does not need it.
         max_queue: Has no effect: the queue is bounded in bytes.
         flush_secs: Has no effect: every event is written as soon as it can be.
         filename_suffix: The end of the event files' names.

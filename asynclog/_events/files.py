@@ -120,25 +120,25 @@ class EventFiles:
         if self.fixed_name or not isinstance(run, LocalRun):
             return directory
         run.directory.mkdir(parents=True, exist_ok=True)
-        while self._claimed != _identity(run.directory):  # a deleted directory has lost its lock
-            self._unlock()
-            self._claimed = _identity(run.directory)
-            if not self._take(run):
-                self._family.refusals += 1
-                run.directory /= child_name()
-                run.name = str(run.directory)
-                run.directory.mkdir(exist_ok=True)
+        is_claimed = self._claimed == _identity(run.directory)  # a deleted one has lost its lock
+        if not is_claimed and not self._take(run):
+            self._family.refusals += 1
+            run.directory /= child_name()
+            run.name = str(run.directory)
+            run.directory.mkdir(exist_ok=True)
+            self._take(run)
         return run.directory
 
     def _take(self, run: LocalRun) -> bool:
-        """Gives False if another process writes to the run."""
+        """Gives False if another process writes to the run, unless that is this one's sub-run."""
+        self._unlock()
+        self._claimed = _identity(run.directory)
         is_ours = run.directory.name == child_name()
-        is_past_locks = self._family.locks >= _LOCKS_IN_FAMILY
         # A neighbour that has this many of the family's runs has the others too, without a lock.
         if self._family.refusals >= _LOCKS_IN_FAMILY - 1 and not is_ours:
             return False
         try:
-            if not self._take_lock(run.directory):
+            if not self._take_lock(run.directory) and not is_ours:
                 return False
         except OSError as error:
             run.warn(
@@ -146,7 +146,7 @@ class EventFiles:
                 f"{run.directory} cannot be locked, so another process that logs there would go "
                 f"unnoticed: {error}",
             )
-        if is_past_locks:
+        if self._family.locks > _LOCKS_IN_FAMILY:
             self._unlock()
         try:
             run.list_earlier()

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import struct
 from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
@@ -38,6 +39,7 @@ from asynclog._formats import wire
 from asynclog._formats.tfrecord import FOOTER_BYTES, HEADER_BYTES, TFRECORD
 from asynclog._summaries import hparams, scalar
 from asynclog._summaries.draft import show
+from asynclog._summaries.pacing import paced
 from asynclog.config import EventWriterConfig
 from asynclog.meta import MAX_STEP, MIN_STEP
 from asynclog.proto import Event
@@ -146,6 +148,7 @@ class History:
         self._embeddings = Embeddings()
         self._resumed: tuple[str, int] | None = None  # the first curve that went on, and its step
         self._has_moved = False
+        self._has_new_scalars = False  # whether it has written one that the run did not have
         self._rewritten_bytes = 0
         self._hparams: dict[str, bytes] | None = None
 
@@ -154,7 +157,9 @@ class History:
         self._begin(sink)
         if event.setting:
             self._keep_setting(event.setting, b"".join(payload))
-        step, cuts, late = event.step, False, []
+        step = event.step
+        cuts = False  # whether a curve is to lose its points from this step on
+        late = []  # the curves that are to keep theirs
         for curve, number, _, previous_step, lowest_step in event.visits:
             if number > 1:  # the event before may have passed without a task
                 curve.top = max(curve.top, previous_step)
@@ -168,7 +173,7 @@ class History:
                 continue
             if step > curve.top:
                 curve.repeats = 0
-            elif not is_first:
+            elif not is_first:  # the last step again, or the one that makes a rollback
                 cuts |= event.goes_back or not self.is_first_attempt
                 self._count_repeat(curve, step, MIN_STEP)
             curve.top, curve.gap = step, (MAX_STEP, MAX_STEP)
@@ -176,11 +181,7 @@ class History:
         for visit in event.visits:
             if visit.curve.top == step:
                 visit.curve.ended_at = visit.number
-        if not (cuts or late):
-            return [payload]
-        if cuts and not self.is_first_attempt and not self._has_moved:
-            self.run.keep_current_file()  # without it, an earlier writer's points would be back
-        return _bracketed(payload, later)
+        return _bracketed(payload, later) if cuts or late else [payload]
 
     def store_embedding(self, step: int, store: StorageTask, sink: Sink) -> list[Parts] | None:
         self._begin(sink)
@@ -195,10 +196,13 @@ class History:
         return is_last_repeat and self.mode == "auto"
 
     def _count_repeat(self, curve: Curve, step: int, next_step: int) -> None:
+        """Note a step that the curve already has. `next_step` is the one that follows it there."""
         if curve.repeats and step == curve.repeated_step:
             pass
         elif self._is_rollback(curve, step):
             curve.repeats = 0
+            if not self.is_first_attempt:
+                self.run.keep_current_file()
             self.run.warn(
                 "rollback",
                 f"tag {show(curve.tag)} went back from step {curve.top} to step "
@@ -300,6 +304,7 @@ class History:
         """For a tag's first event. Gives whether it may cut a curve of an earlier writer."""
         assert self._survey is not None
         outline = self._survey.outlines.get(curve.tag)
+        self._has_new_scalars |= outline is None and curve.kind == scalar.KIND
         if outline is not None and not self._has_moved:
             if outline.kind not in ("", curve.kind):
                 self._warn_unless_rerun(
@@ -311,6 +316,8 @@ class History:
                 self._resume_or_rerun(curve.tag, step, outline, sink)
         if self._survey.is_whole and (outline is None or step > outline.highest_step):
             return False
+        if outline is not None and not self._has_moved:
+            self.run.keep_current_file()  # without it, the points that this cuts would be back
         if self.mode == "insert":
             curve.top = MAX_STEP  # which has the log searched for the real one
         # After a move too: a live TensorBoard still holds the earlier points.
@@ -325,8 +332,14 @@ class History:
             if outline.lowest_step < outline.highest_step and self._resumed is None:
                 self._resumed = tag, step
                 self._embeddings.forget_replaced()
+                self.run.held_warnings.pop("rerun", None)
                 self.run.give_held_warnings()
-        elif self._has_several_points(tag, outline) and not self._began_after_checkpoint(outline):
+        elif not self._has_several_points(tag, outline) or self._began_after_checkpoint(outline):
+            pass
+        elif self._has_skipped_the_start(step, outline):  # the next curve will tell
+            message = f"tag {show(tag)} started again at step {step}, and hides its earlier points"
+            self.run.held_warnings["rerun"] = message
+        else:
             self._move(tag, step, sink)
 
     def _has_several_points(self, tag: str, outline: Outline) -> bool:
@@ -342,6 +355,22 @@ class History:
         tag, step = self._resumed
         last_kept = self._search_earlier(tag, step - 1, room=_MAX_INSERTION_BYTES).wall_time
         return last_kept is not None and last_kept < outline.first_wall_time
+
+    def _has_skipped_the_start(self, step: int, outline: Outline) -> bool:
+        """Whether the earlier attempt had logged lower steps before it began this curve.
+
+        A rerun would have done so too. A resume from the first checkpoint, which starts with the
+        first evaluation, does not.
+        """
+        assert self._survey is not None
+        if self._resumed is not None or self._has_new_scalars or outline.first_wall_time is None:
+            return False
+        return any(
+            other.kind == scalar.KIND
+            and other.lowest_step < step <= other.highest_step
+            and (other.first_wall_time or math.inf) < outline.first_wall_time
+            for other in self._survey.outlines.values()
+        )
 
     def _search_earlier(self, tag: str, step: int, *, room: int) -> Search:
         found, parts = Search(), self.run.earlier(newest_first=True)
@@ -410,7 +439,7 @@ def _bracketed(payload: Parts, later: Iterable[Point]) -> list[Parts]:
     head = bytes(payload[0][:9])
     wall_time = struct.unpack("<d", head[1:])[0] if head[0] == wire.DOUBLE_KEY else 0.0
     rewritten = []
-    for (step, time), points in itertools.groupby(sorted(later), itemgetter(0, 1)):
+    for (step, time), points in itertools.groupby(paced(sorted(later)), itemgetter(0, 1)):
         values = [part for point in points for part in wire.field(wire.SUMMARY_VALUE, point.value)]
         rewritten.append([b"".join([wire.event_head(time, step), *wire.summary(*values)])])
     rest: list[Parts] = [

@@ -153,7 +153,7 @@ class EventLog(Handle):
 
     @classmethod
     def on_stream(cls, stream: Any, kind: type[StreamSink], config: EventWriterConfig) -> EventLog:
-        refuse_settings(config, "from_writer", "fsync_interval", *_DIRECTORY_SETTINGS)
+        refuse_settings(config, "from_writer", "fsync_interval", "inline", *_DIRECTORY_SETTINGS)
         sink, run = kind(stream, partial(preamble, config.purge_step)), Run()
         sink.noun = "event"
         if config.out_of_order != "warn":

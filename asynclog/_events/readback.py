@@ -17,6 +17,7 @@ from asynclog._formats import wire
 from asynclog._formats.tfrecord import FOOTER_BYTES, HEADER_BYTES
 from asynclog._formats.tfrecord_scan import FrameScanner
 from asynclog._summaries import audio, histogram, hparams, image, scalar
+from asynclog._summaries.pacing import paced
 from asynclog.meta import MAX_STEP, MIN_STEP
 from asynclog.proto import Event, SessionLog, Summary
 from asynclog.proto.plugins_pb2 import HParamsPluginData
@@ -68,9 +69,10 @@ def hparams_of(event: Event) -> dict[str, bytes] | None:
     """An event's hparams, in a form that can be compared."""
     for value in event.summary.value:
         if value.tag == hparams.TAG:
-            data = HParamsPluginData.FromString(value.metadata.plugin_data.content)
-            named = data.session_start_info.hparams
-            return {name: named[name].SerializeToString() for name in named}
+            with contextlib.suppress(DecodeError, UnicodeDecodeError):
+                data = HParamsPluginData.FromString(value.metadata.plugin_data.content)
+                named = data.session_start_info.hparams
+                return {name: named[name].SerializeToString() for name in named}
     return None
 
 
@@ -178,7 +180,7 @@ def search(
     needles = [*needles, _PURGE_MARKER] if len(needles) <= _MAX_NEEDLES else [b""]
     count = 0
     try:
-        for event, _ in events_backwards(parts, limit, needles):
+        for event, _ in paced(events_backwards(parts, limit, needles)):
             if event.session_log.status == SessionLog.START:
                 for each in left.values():
                     each.ceiling = min(each.ceiling, event.step)
@@ -241,7 +243,7 @@ class Survey:
 
     def _add(self, events: Iterable[Event], *, is_start: bool) -> None:
         values = 0
-        for count, event in enumerate(events):
+        for count, event in enumerate(paced(events)):
             if count == _SURVEY_EVENTS or values > _SURVEY_VALUES:
                 raise OutOfReach
             step = event.step
@@ -252,8 +254,7 @@ class Survey:
                     began_at = event.wall_time if is_start else None
                     self.outlines[value.tag] = Outline(kind_of(value), step, step, began_at)
                     if is_start and value.tag == hparams.TAG:
-                        with contextlib.suppress(DecodeError):
-                            self.first_hparams = hparams_of(event)
+                        self.first_hparams = hparams_of(event)
                 elif step > outline.highest_step:
                     outline.highest_step = step
                 elif step < outline.lowest_step:

@@ -126,6 +126,12 @@ def test_max_files_keeps_the_file_in_which_a_resume_goes_back(tmp_path):
     assert len(files_of(tmp_path)) == 1 + 1 + 3
 
 
+def test_max_files_spares_no_file_for_a_resumes_repeats(tmp_path):
+    attempt(tmp_path, range(5))
+    attempt(tmp_path, [step // 2 for step in range(10, 150)], **BOUNDED)
+    assert len(files_of(tmp_path)) == 1 + 3
+
+
 def test_max_files_keeps_the_marker_of_a_resume(tmp_path):
     with EventWriter(tmp_path) as earlier:
         for step in range(20):

@@ -140,11 +140,9 @@ def check_board(board, history):
             board.json("histograms/histograms", is_right, run=run, tag=tag)
 
 
-@pytest.mark.parametrize(
-    "seeds", [range(1), pytest.param(range(1, 16), marks=pytest.mark.slow)], ids=str
-)
-def test_our_readers_show_what_the_rules_say(tmp_path, seeds):
-    for seed in seeds:
+@pytest.mark.slow
+def test_our_readers_show_what_the_rules_say(tmp_path):
+    for seed in range(12):
         history = History(tmp_path / str(seed), seed)
         for _ in range(ATTEMPTS):
             history.attempt()

@@ -7,8 +7,16 @@ import shutil
 import numpy as np
 import pytest
 
-from asynclog import AsynclogWarning, EventWriter, SummaryWriter, read_hparams, read_scalars
+from asynclog import (
+    AsynclogWarning,
+    EventWriter,
+    QueueFullError,
+    SummaryWriter,
+    read_hparams,
+    read_scalars,
+)
 from asynclog._events import runs
+from asynclog.proto import Event
 from tests.events.curves import attempt, curve, shown, sub_runs
 from tests.support import programs
 from tests.support.logs import events_of, files_of
@@ -115,6 +123,26 @@ def test_only_a_curve_that_began_after_the_checkpoint_may_start_again(
     assert (sub_runs(tmp_path), len(recwarn)) == (moved, len(moved))
 
 
+@pytest.mark.parametrize(
+    ("then", "warning", "moved"),
+    [([10, 11], None, []), ([1], "previous-1", ["previous-1"]), ([], "hides its earlier", [])],
+)
+def test_a_start_with_the_first_evaluation_waits_for_the_next_curve(
+    tmp_path, recwarn, then, warning, moved
+):
+    with EventWriter(tmp_path) as writer:
+        for step in range(1, 25):
+            if step % 10 == 0:
+                writer.write_scalar("accuracy", (step, 1e9 + step), 1)
+            writer.write_scalar("x", (step, 1e9 + step), 1)
+    with EventWriter(tmp_path) as writer:
+        writer.write_scalar("accuracy", 10, 2)
+        for step in then:
+            writer.write_scalar("x", step, 2)
+    assert (sub_runs(tmp_path), curve(tmp_path, "accuracy")) == (moved, [(10, 2)])
+    assert [warning in str(each.message) for each in recwarn] == [True] * bool(warning)
+
+
 def test_a_rerun_takes_the_embeddings_along(tmp_path, place):
     def run(value, steps):
         with EventWriter(place) as writer:
@@ -212,6 +240,31 @@ def test_hparams_that_change_on_a_resume_get_a_warning(place):
     with pytest.warns(AsynclogWarning, match=r"\['lr'\] changed"):
         attempt(place, [], hparams={"lr": 3, "net": "a"})
     assert read_hparams(place) == {".": {"lr": 3, "net": "a"}}
+
+
+def test_hparams_that_cannot_be_parsed_hold_nothing_up(tmp_path):
+    metadata = {"plugin_data": {"plugin_name": "hparams", "content": b"\xff"}}
+    value = {"tag": "_hparams_/session_start_info", "metadata": metadata}
+    for step in (0, 1):
+        with EventWriter(tmp_path) as writer:
+            writer.write_event(Event(wall_time=1, summary={"value": [value]}))
+            writer.write_scalar("x", step, 1)
+    assert shown(tmp_path) == [0, 1]
+
+
+def test_refused_events_count_for_nothing(tmp_path, disk):
+    attempt(tmp_path, range(9))
+    with is_moved() as caught, EventWriter(tmp_path, max_pending_bytes=1) as writer:
+        disk.stall()
+        writer.nowait.write_text("fills the queue", 0, "")
+        with pytest.raises(QueueFullError):
+            writer.nowait.write_hparams({"lr": 1})
+        with pytest.raises(QueueFullError):
+            writer.nowait.write_scalar("x", 0, 1)
+        disk.repair()
+        writer.write_hparams({"lr": 2})
+        writer.write_scalar("x", 0, 1)
+    assert (read_hparams(tmp_path), len(caught)) == ({".": {"lr": 2}}, 1)
 
 
 def test_a_tag_that_changes_its_kind_on_a_resume_gets_a_warning(tmp_path):

@@ -109,6 +109,24 @@ def run(script, url, options):
     return subprocess.run(command, capture_output=True, text=True, timeout=90)
 
 
+def test_a_late_step_a_resume_and_a_rerun(server, url, tmp_path):
+    def attempt(steps):
+        with EventWriter(url, storage_options=server.options(), max_file_bytes=200) as writer:
+            writer.write_embedding("words", steps[0], np.eye(2))
+            for step in steps:
+                writer.write_scalar("x", step, 1)
+
+    attempt([0, 1, 3, 4, 2, 5, 6])
+    attempt([4, 5])
+    with pytest.warns(AsynclogWarning, match="previous-1"):
+        attempt([0, 1])
+    copy = server.download(url, tmp_path / "copy")
+    steps = {run: curves["x"].steps.tolist() for run, curves in read_scalars(copy).items()}
+    assert steps == {".": [0, 1], "previous-1": [0, 1, 2, 3, 4, 5]}
+    vectors = {str(path.relative_to(copy).parent.parent) for path in copy.rglob("tensors.tsv")}
+    assert vectors == {"00000", "previous-1/00000", "previous-1/00004"}
+
+
 async def test_tensorboard_shows_a_run_through_a_restart_of_the_server(server, url, tmp_path):
     async def log(steps):
         for step in steps:
