@@ -1,8 +1,12 @@
 import subprocess
 import sys
 
+import pytest
+
 from asynclog import read_scalars, read_values
 from tests.support.environments import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_example_learns_and_logs_every_kind(tmp_path):

@@ -33,6 +33,7 @@ NEIGHBOUR = """
 """
 
 
+@pytest.mark.slow
 def test_the_later_of_two_processes_writes_its_own_sub_run(tmp_path):
     run = tmp_path / "run"
     with programs.start(tmp_path, NEIGHBOUR, run) as process:
@@ -48,6 +49,31 @@ def test_the_later_of_two_processes_writes_its_own_sub_run(tmp_path):
 
     attempt(run, [5])  # the lock has died with its process
     assert shown(run) == list(range(6))
+
+
+@pytest.mark.slow
+def test_ranks_that_start_together_each_keep_their_curve(tmp_path):
+    source = """
+        import multiprocessing
+        def rank(number, barrier):
+            with SummaryWriter(logdir) as writer:
+                barrier.wait()
+                for step in range(50):
+                    writer.add_scalar("x", number, step)
+                writer.flush()
+                barrier.wait()
+        context = multiprocessing.get_context("fork")
+        barrier = context.Barrier(4)
+        ranks = [context.Process(target=rank, args=(number, barrier)) for number in range(4)]
+        for process in ranks:
+            process.start()
+        for process in ranks:
+            process.join()
+    """
+    programs.run(tmp_path, source, tmp_path / "run")
+    log = read_scalars(tmp_path / "run")
+    assert sorted(curves["x"].values.sum() for curves in log.values()) == [0, 50, 100, 150]
+    assert ("." in log, {len(curves["x"]) for curves in log.values()}) == (True, {50})
 
 
 @pytest.mark.slow

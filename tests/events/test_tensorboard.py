@@ -10,6 +10,8 @@ from asynclog import AsyncEventWriter, EventWriter
 from tests.support.logs import files_of, pixels_of, samples_of
 from tests.support.tensorboard import LOADERS, TensorBoard
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def logdir(tmp_path_factory):
