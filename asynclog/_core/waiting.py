@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from time import monotonic
 
 from asynclog._core.queue import Queue, Ticket
+from asynclog._core.records import LARGE_BYTES
 from asynclog._core.worker import Worker, is_our_thread
 
 # Suspending a task costs a turn of its loop, which on a busy loop is a hundred times the cost of
@@ -76,6 +77,12 @@ class HandOver:
         self._timer = 0, 0.0
         if not self._queue.is_idle():
             was_due = self._worker.yield_gil()
+            now = monotonic()
+            # Encoding a small record lets go of the lock several times, and on a busy loop each
+            # would cost its waiting task a turn. If it takes long, storage is what is slow.
+            is_small = self._queue.pending_bytes() < LARGE_BYTES
+            if is_small and self._queue.has_tickets() and now - since < _LONGEST_WATCH / 2:
+                self._worker.wait_until_idle(now + WAIT_BOUND / 2)
             self.watch(since if was_due else None)
 
 
