@@ -41,6 +41,7 @@ _TURN_SECONDS = 0.001
 _IDLE_SECONDS = 10.0
 _MAX_PAYLOAD_BYTES = 64 * 2**10
 _MAX_PENDING_BYTES = 2**20
+_ENTRY_BYTES = 100  # what Python spends on a record beyond its content
 _BATCH_BYTES = 256 * 2**10
 
 
@@ -90,7 +91,7 @@ class Appender:
         self._new: deque[_Entry] = deque()
         self._calls: SimpleQueue[bool] = SimpleQueue()  # for the thread; True means "now"
         # These are hints: a race costs time, and never a record.
-        self.pending_bytes = 0
+        self._bytes = 0
         self._told: bool | None = None
         self._is_slow = False
         self._turn_ends_at = 0.0
@@ -113,6 +114,11 @@ class Appender:
             if collected == self._collected:
                 return count
 
+    @property
+    def pending_bytes(self) -> int:
+        """The memory that its records take."""
+        return self._bytes + _ENTRY_BYTES * (len(self._new) + len(self._held))
+
     def append(self, payload: bytes, wait: bool) -> int:
         """Frame and accept a record. With `wait`, block for at most 0.5 ms until it is stored."""
         if self._inbox or len(payload) > _MAX_PAYLOAD_BYTES or self._process != os.getpid():
@@ -120,19 +126,19 @@ class Appender:
         record = TFRECORD.encode(payload)
         has_file = self._file is not None
         pending = self.pending_bytes + len(record)
-        ends_file = has_file and pending >= self._limit - self.size
+        ends_file = has_file and self._bytes + len(record) >= self._limit - self.size
         if pending > min(self.capacity, _MAX_PENDING_BYTES) or ends_file or self.has_failed:
             return REFUSED
         stored = None
         if wait and has_file and not self._is_slow:
             stored = threading.Lock()
             stored.acquire()
-        self.pending_bytes += len(record)
+        self._bytes += len(record)
         self._new.append((record, stored))
         if self.capacity <= 0 or self._is_closed:  # the writer has closed in between
             with contextlib.suppress(ValueError):  # too late: the thread or the worker has it
                 self._new.remove((record, stored))
-                self.pending_bytes -= len(record)
+                self._bytes -= len(record)
                 return REFUSED
 
         is_urgent = not self._delay or pending >= min(_BATCH_BYTES, self.capacity / 4)
@@ -200,7 +206,7 @@ class Appender:
                     threading.Thread(target=self._run, name="asynclog-append", daemon=True).start()
                     self._has_thread = True
             self.size, self._limit, self.has_failed = size, limit, False
-            if not self._has_thread or (self._new and self.pending_bytes >= limit - size):
+            if not self._has_thread or (self._new and self._bytes >= limit - size):
                 return not self._new
             self._file = descriptor, path
         if self._new:
@@ -279,9 +285,9 @@ class Appender:
         size = sum(len(record) for record, _ in self._held[:count])
         del self._held[:count]
         self._settled += count
-        self.pending_bytes -= size
+        self._bytes -= size
         if not (self._new or self._held):  # callers that race can lose one of their additions
-            self.pending_bytes = 0
+            self._bytes = 0
 
 
 if not TYPE_CHECKING and not os.environ.get("ASYNCLOG_PURE_PYTHON"):

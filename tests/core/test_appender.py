@@ -181,7 +181,7 @@ def test_an_interrupted_call_to_the_worker_is_made_again(module):
         raise KeyboardInterrupt
 
     appender = module.Appender([], interrupted, delay=0, inline=False)
-    appender.capacity = 100
+    appender.capacity = 1000
     for payload in (b"a", b"b"):
         with pytest.raises(KeyboardInterrupt):
             appender.append(payload, False)
