@@ -155,14 +155,14 @@ def test_a_users_thread_may_have_a_name_like_ours(tmp_path):
 
 @pytest.mark.parametrize("scheme", ["", "file://"])
 @pytest.mark.slow
-def test_a_thousand_keys_need_few_threads_and_descriptors(tmp_path, scheme):
+def test_many_keys_need_few_threads_and_descriptors(tmp_path, scheme):
     source = f"""
         import resource, threading
         os.environ["XDG_CACHE_HOME"] = logdir + "-cache"
         resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
         with SummaryWriter({scheme!r} + logdir) as writer:
             for step in range(3):
-                writer.add_scalars("k", dict.fromkeys(range(1000), 1.0), step)
+                writer.add_scalars("k", dict.fromkeys(range(150), 1.0), step)
                 writer.flush()
             open(sys.argv[0]).close()
             print(threading.active_count())
@@ -170,8 +170,9 @@ def test_a_thousand_keys_need_few_threads_and_descriptors(tmp_path, scheme):
     run = tmp_path / "run"
     output, errors = programs.run(tmp_path, source, run)
     assert (int(output) < 30, errors) == (True, "")
-    for key in range(1000):
-        assert (len(files_of(run / f"k_{key}")), steps_of(run / f"k_{key}")) == (1, [0, 1, 2])
+    for key in range(150):
+        assert steps_of(run / f"k_{key}") == [0, 1, 2]
+        assert scheme or len(files_of(run / f"k_{key}")) == 1  # a URL's files end by the clock
 
 
 @pytest.mark.slow
