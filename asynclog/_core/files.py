@@ -169,10 +169,12 @@ class FileSink(Sink):
     def sync(self) -> None:
         if self._file is not None:
             self._file.sync()
-        self._check_whole()
         while self._unsynced:
             fsync_path(self._unsynced[-1])
             self._unsynced.pop()
+
+    def deliver(self, *, is_final: bool) -> None:
+        self._check_whole()
 
     def release(self) -> None:
         if self._file is not None and self._file.is_regular:
@@ -180,10 +182,7 @@ class FileSink(Sink):
 
     def close(self) -> None:
         if self._file is not None:
-            try:
-                self._check_whole()
-            finally:
-                self._file.release()
+            self._file.release()
 
     def disown(self) -> None:
         if self._file is not None:

@@ -55,6 +55,7 @@ def _abandon(store: Store) -> None:
             _last_words.add(message, message)
         _stores.discard(store)
 
+    store.hand_over.is_on = False
     store.sink.status.warnings.emit_without_raising()
     ticket = store.begin_close(CLOSED)
     ticket.callbacks = [forget]

@@ -100,7 +100,10 @@ class Sink(abc.ABC):
         return None
 
     def sync(self) -> None:
-        """Make what was written survive a power loss. Also called after `close`."""
+        """Make what was written survive a power loss.
+
+        It is also called after `close`, and while the appender has the file.
+        """
 
     def deliver(self, *, is_final: bool) -> Future[None] | None:
         """Send on what is only stored on the way. A future says that the work goes on elsewhere.

@@ -210,6 +210,9 @@ class CompressingSink(Sink):
     def sync(self) -> None:
         self.inner.sync()
 
+    def deliver(self, *, is_final: bool) -> concurrent.futures.Future[None] | None:
+        return self.inner.deliver(is_final=is_final)
+
     def release(self) -> None:
         self._store_end()
         self.inner.release()

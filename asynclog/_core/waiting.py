@@ -19,6 +19,10 @@ WAIT_BOUND = 0.0005
 # Writes that never suspend give way to other tasks, and to the worker, this often.
 TURN_SECONDS = 0.001
 _LONGEST_WATCH = 0.05
+# Ctrl-C can lose a timer. But a notebook's loop has no turn for hours, and must not gather many.
+_LOST_TIMER_SECONDS = 10.0
+
+_Timer = tuple[asyncio.AbstractEventLoop | None, float]
 
 
 class _Burst(threading.local):
@@ -52,15 +56,16 @@ class HandOver:
         self._queue = queue
         self._worker = worker
         # The latest timer's loop and time, replaced as one. A race costs one needless timer.
-        self._timer = 0, 0.0
+        self._timer: _Timer = None, 0.0
+        self.is_on = True  # False once a finaliser may call, perhaps from inside the loop's timers
 
     def watch(self, since: float | None = None) -> None:
         loop = asyncio._get_running_loop()
-        if loop is None:
+        if loop is None or not self.is_on:
             return
         now = monotonic()
-        loop_id, timer_at = self._timer
-        has_timer = loop_id == id(loop) and timer_at > now
+        timer_loop, timer_at = self._timer
+        has_timer = timer_loop is loop and timer_at > now - _LOST_TIMER_SECONDS
         if has_timer and timer_at <= now + TURN_SECONDS:
             return
         # The longer the worker has made no progress, the more likely that it waits for storage.
@@ -68,13 +73,13 @@ class HandOver:
         delay = max(self._worker.seconds_until_due(), stalled_for / 16, TURN_SECONDS)
         delay = min(delay, _LONGEST_WATCH)
         if not has_timer or now + delay < timer_at:
-            self._timer = timer = id(loop), now + delay
+            self._timer = timer = loop, now + delay
             loop.call_later(delay, self._on_timer, timer, since or now)
 
-    def _on_timer(self, timer: tuple[int, float], since: float) -> None:
+    def _on_timer(self, timer: _Timer, since: float) -> None:
         if timer is not self._timer:  # another has taken its place
             return
-        self._timer = 0, 0.0
+        self._timer = None, 0.0
         if not self._queue.is_idle():
             was_due = self._worker.yield_gil()
             now = monotonic()

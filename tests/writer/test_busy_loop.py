@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 
-from asynclog import AsyncEventWriter
+from asynclog import AsyncEventWriter, EventWriter
 from asynclog.tfrecord import AsyncRecordWriter
 from tests.support.logs import steps_of
 from tests.support.waiting import DEADLINE, until
@@ -126,3 +126,15 @@ async def test_a_tight_loop_of_writes_gives_way_to_other_tasks(tmp_path, setting
             if other.done():
                 break
             assert time.monotonic() < deadline
+
+
+async def test_a_loop_that_has_no_turn_gathers_no_timers(tmp_path, monkeypatch):
+    loop, timers = asyncio.get_running_loop(), []
+    monkeypatch.setattr(loop, "call_later", lambda *timer: timers.append(timer))
+    with EventWriter(tmp_path) as writer:  # as in a notebook's cell
+        for step in range(40):
+            writer.write_histogram("x", step, [1.0])
+            end = time.monotonic() + 0.002
+            while time.monotonic() < end:
+                pass
+    assert 0 < len(timers) < 30

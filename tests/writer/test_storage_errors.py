@@ -414,3 +414,13 @@ def test_a_writer_that_shares_its_run_does_not_close_quietly_on_failing_storage(
     with pytest.raises(WriteError, match="1 event was lost"):
         second.close()
     first.close()
+
+
+async def test_a_background_sync_does_not_take_new_records_for_damage(tmp_path, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: sizes.append(os.fstat(descriptor).st_size))
+    async with AsyncRecordWriter(tmp_path / "data", fsync_interval=0.01) as writer:
+        for _ in range(3):
+            await writer.write(b"record")
+            until(lambda: writer.path.stat().st_size in sizes)
+    assert writer.stats() == (3, 0, 0, 0)
