@@ -173,6 +173,8 @@ class SpoolSink(Sink):
                 return self._uploader.failure is None and self._files.is_usable()
         except OSError:
             return False
+        finally:
+            self._spool.remove_if_empty()
 
     def sync(self) -> None:
         self._spool.sync()

@@ -162,13 +162,13 @@ class Uploader:
             if upload is not ORPHANS:
                 with contextlib.suppress(OSError):  # uploading it again would not help
                     (self._spool.path / upload.name).unlink()
+            if len(self._queue) == 1:  # first, since the exit does not wait for an empty queue
+                self._spool.remove_if_empty()
             with self._lock:
                 del self._queue[upload.name]
                 self.pending_bytes -= upload.size
                 for names in self._watchers.values():
                     names.discard(upload.name)
-        if not self._queue:
-            self._spool.remove_if_empty()
 
     def _cancel_watchers(self) -> None:
         self._complete(list(self._watchers), OSError(errno.ECANCELED, "uploading has stopped"))
