@@ -51,7 +51,7 @@ SCALARS = [
     Case("1 scalar a step", 60, calls=1),
     Case("10 scalars a step", 40),
     Case("10 scalars a step, 20 busy tasks", 15, busy_tasks=20),
-    Case("10 scalars a step, a computing thread", 10, has_thread=True),
+    Case("10 scalars a step, a computing thread", 8, has_thread=True),
 ]
 CASES = [
     *SCALARS,
@@ -100,8 +100,6 @@ async def seconds_per_call(name: str, case: Case, logdir: str) -> float:
     writer = (asynclog.AsyncEventWriter if is_ours else PEERS.get(name, PEERS["PyTorch"]))(logdir)
     call = case.work.ours if is_ours else case.work.theirs
     tags = [f"train/metric_{index}" for index in range(case.calls)]
-    # Beside a computing thread, a peer takes up to a quarter of a second for a step.
-    steps = 2 if case.has_thread and not is_ours else case.steps
     seconds = []
 
     async def log(step: int) -> None:
@@ -120,7 +118,7 @@ async def seconds_per_call(name: str, case: Case, logdir: str) -> float:
     for step in range(WARM_UP_STEPS):
         await log(step)
     with other_work(case):
-        for step in range(steps):
+        for step in range(case.steps):
             await log(WARM_UP_STEPS + step)
     await writer.close() if is_ours else writer.close()
     arrived = count_values(logdir, are_scalars=case.work.source is None)

@@ -28,7 +28,7 @@ from asynclog._core.appender import IS_COMPILED
 from benchmarks.loop_lag import lag_during
 from benchmarks.report import duration, print_table
 
-ROUNDS = int(os.environ.get("ROUNDS", 5))
+ROUNDS = int(os.environ.get("ROUNDS", 3))
 PEERS = {
     "PyTorch": torch.utils.tensorboard.SummaryWriter,
     "tensorboardX": tensorboardX.SummaryWriter,
@@ -96,7 +96,7 @@ def add_metrics(writer: Any, _: str, step: int) -> None:
 
 def scalar_work(name: str, calls: int, **settings: Any) -> Work:
     calls = calls if IS_COMPILED else calls // 10
-    return Work(name, write_scalar, add_scalar, calls, 2_000, **settings)
+    return Work(name, write_scalar, add_scalar, calls, 1_500, **settings)
 
 
 def histogram_work(values: np.ndarray, calls: int) -> Work:
@@ -125,7 +125,7 @@ WORKS = [
         auto_flush=True,
         values_per_call=len(METRICS),
     ),
-    Work("`SummaryWriter.add_scalar`", add_scalar, add_scalar, 40_000, 2_000, drop_in=True),
+    Work("`SummaryWriter.add_scalar`", add_scalar, add_scalar, 40_000, 1_500, drop_in=True),
     histogram_work(SMALL, 2_000),
     histogram_work(LARGE, 40),
     Work(
@@ -256,7 +256,7 @@ def import_row(module: str) -> list[str]:
     )
     cached = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # as after any install
     command = [sys.executable, "-c", program]
-    times = [float(subprocess.check_output(command, env=cached)) for _ in range(4)][1:]
+    times = [float(subprocess.check_output(command, env=cached)) for _ in range(3)][1:]
     return [f"`{module}`", duration(statistics.median(times))]
 
 
