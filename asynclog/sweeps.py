@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,9 +123,11 @@ def compare_runs(
         "highest": as_list(max_tags or [], "max_tags"),
         "last": as_list(tags or [], "tags"),
     }
+    is_sorted_by_column = "(" in str(sort)
+    summarise = partial(_summarise, {each for each in globs if globs[each] or is_sorted_by_column})
     storages = [open_storage(logdir, storage_options)]
     found = read_trials(
-        storages, _summarise, runs=runs, trials=trials, on_damage=on_damage, progress=progress
+        storages, summarise, runs=runs, trials=trials, on_damage=on_damage, progress=progress
     )
 
     columns = [
@@ -220,9 +223,12 @@ def _of_one_type(cells: list[Any]) -> list[Any]:
     return [None if cell is None else convert(cell) for cell in cells]
 
 
-def _summarise(curve: ScalarSeries) -> _Summary:
-    lowest, highest = np.fmin.reduce(curve.values), np.fmax.reduce(curve.values)  # past any NaN
-    return _Summary(int(curve.steps[-1]), float(curve.values[-1]), float(lowest), float(highest))
+def _summarise(statistics: set[str], curve: ScalarSeries) -> _Summary:
+    """An extreme is found only if it is wanted, since it costs a pass over the points."""
+    values = curve.values
+    lowest = np.fmin.reduce(values).item() if "lowest" in statistics else math.nan  # past any NaN
+    highest = np.fmax.reduce(values).item() if "highest" in statistics else math.nan
+    return _Summary(curve.steps.item(-1), values.item(-1), lowest, highest)
 
 
 def _sort_column(sort: str, columns: list[_Column], trials: list[Trial[Any]]) -> _Column | None:

@@ -39,7 +39,7 @@ CASES = {
 }
 
 PROGRAM = """
-import json, os, resource, sys, time
+import json, os, sys, time
 import asynclog, {module}
 from asynclog._commands import main
 
@@ -47,7 +47,9 @@ sweep, out = sys.argv[1:]
 start, cpu_start = time.perf_counter(), time.process_time()
 {statement}
 seconds, cpu = time.perf_counter() - start, time.process_time() - cpu_start
-print(json.dumps([seconds, cpu, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024]))
+# `ru_maxrss` would include the benchmark's own process, as a child inherits it.
+peak = next(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line)
+print(json.dumps([seconds, cpu, int(peak) * 1024]))
 """
 
 
@@ -112,7 +114,7 @@ def main() -> None:
         ("shared", TRIALS // 100, all_cases),
         ("shared", TRIALS // 10, all_cases if "--tenth" in sys.argv else ours),
         ("shared", TRIALS, ours),
-        ("unaligned", TRIALS // 5, ours),
+        ("unaligned", TRIALS // 10, ours),
     ]
     rows = []
     with tempfile.TemporaryDirectory() as temporary:

@@ -53,7 +53,7 @@ def setting_of(value: object) -> object:
 
 
 def parent_of(folder: str) -> str:
-    return posixpath.dirname(folder) or ROOT_RUN
+    return folder.rpartition("/")[0] or ROOT_RUN
 
 
 def with_earlier_configs(runs: dict[str, list[StoredFile]]) -> dict[str, list[StoredFile]]:

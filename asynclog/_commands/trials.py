@@ -102,6 +102,7 @@ class _Sweep(Generic[Kept]):
         on_damage: OnDamage,
     ) -> None:
         self._keep = keep
+        self._selection = Selection(kinds=["scalar", "hparams"])
         self._on_damage = on_damage
         self._place_name = " or ".join(storage.name for storage in storages[:2])
         self._advance: Progress = lambda done: None
@@ -220,16 +221,15 @@ class _Sweep(Generic[Kept]):
             return _NOTHING
         if run not in self._contents:
             storage, files = self._storages[run], self._files[run]
-            selection = Selection(kinds=["scalar", "hparams"])
-            found = read_run(storage, files, selection, self._on_damage, self._advance)
-            curves, repeated = dict(found.curves), list(found.repeated)
+            found = read_run(storage, files, self._selection, self._on_damage, self._advance)
+            curves = found.curves
             if _has_placeholder(curves.get(_LIGHTNING_METRIC)):
                 real = _without_placeholders(storage, files, curves.pop(_LIGHTNING_METRIC))
                 if len(real):
                     curves[_LIGHTNING_METRIC] = real
-            self._repeated[run] = [tag for tag in repeated if tag != _LIGHTNING_METRIC]
+            self._repeated[run] = [tag for tag in found.repeated if tag != _LIGHTNING_METRIC]
             self._kept[run] = {tag: self._keep(curve) for tag, curve in curves.items()}
-            lengths = {tag: len(curve) for tag, curve in curves.items()}
+            lengths = {tag: len(curve.steps) for tag, curve in curves.items()}
             self._contents[run] = Content(found.hparams, lengths)
         return self._contents[run]
 
