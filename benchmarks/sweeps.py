@@ -1,11 +1,10 @@
 """`runs` and `reduce` on large sweeps, beside `read_scalars` and tensorboard-reducer.
 
-    python -m benchmarks.sweeps [--tenth]
+    python -m benchmarks.sweeps [--reducer]
 
 A trial has 20 tags of 1,000 steps, an event for each value. Each case runs once, in a process of
 its own, with the files in the page cache. Imports are not timed; printing the table is.
-tensorboard-reducer gets a hundredth of the sweep. With `--tenth` it gets a tenth too, which takes
-minutes.
+`--reducer` compares with tensorboard-reducer on a tenth of the sweep instead, which takes minutes.
 """
 
 from __future__ import annotations
@@ -109,20 +108,15 @@ def measure(case: str, sweep: Path) -> Cost:
 
 
 def main() -> None:
-    ours, all_cases = list(CASES)[:-1], list(CASES)
-    plan = [
-        ("shared", TRIALS // 100, all_cases),
-        ("shared", TRIALS // 10, all_cases if "--tenth" in sys.argv else ours),
-        ("shared", TRIALS, ours),
-        ("unaligned", TRIALS // 10, ours),
-    ]
+    cases = list(CASES)[:-1]
+    plan = [("shared", TRIALS // 10), ("shared", TRIALS), ("unaligned", TRIALS // 10)]
+    if "--reducer" in sys.argv:
+        cases, plan = list(CASES), plan[:1]
     rows = []
     with tempfile.TemporaryDirectory() as temporary:
         root = Path(temporary)
-        seeds = {
-            kind: write_seeds(root / kind, kind == "shared") for kind in ("shared", "unaligned")
-        }
-        for steps, trials, cases in plan:
+        seeds = {steps: write_seeds(root / steps, steps == "shared") for steps in dict(plan)}
+        for steps, trials in plan:
             sweep = link_sweep(root / f"{steps}{trials}", seeds[steps], trials)
             costs = {case: measure(case, sweep) for case in cases}
             for case, cost in costs.items():
