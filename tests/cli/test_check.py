@@ -55,6 +55,7 @@ def test_a_repair_copies_the_folder_and_leaves_the_original(cli, tmp_path):
 
 
 @pytest.mark.parametrize("loader", LOADERS)
+@pytest.mark.slow
 def test_tensorboard_loads_the_repair(cli, tmp_path, loader):
     cli("check", damaged_log(tmp_path / "logs"), "--repair-to", "fixed", status=1)
     with TensorBoard(tmp_path / "fixed", loader) as board:

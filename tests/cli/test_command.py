@@ -60,6 +60,7 @@ def test_a_wrong_call_is_one_line_without_credentials(cli, arguments):
     assert "hunter2" not in line
 
 
+@pytest.mark.slow
 def test_tail_shows_the_latest_values_and_then_new_ones(tmp_path):
     write(tmp_path / "a", *(scalar("loss", step, step) for step in range(3)), scalar("lr", 2, 0))
     with started("tail", tmp_path, "--tags", "loss", "note*") as process:
@@ -135,6 +136,7 @@ def test_the_draft_of_a_running_command_is_left_alone(cli, tmp_path):
     assert sorted(os.listdir("out")) == ["max", "mean", "min", "std"]
 
 
+@pytest.mark.slow
 def test_tail_ends_quietly_when_ctrl_c_comes_just_as_a_read_returns(tmp_path):
     source = """
         import concurrent.futures, signal
@@ -158,6 +160,7 @@ def test_tail_ends_quietly_when_ctrl_c_comes_just_as_a_read_returns(tmp_path):
 @pytest.mark.parametrize(
     ("command", "start"), [(["export"], "run,tag"), (["tail", "--all"], "step 0  0")]
 )
+@pytest.mark.slow
 def test_a_closed_pipe_is_quiet(tmp_path, command, start):
     write(tmp_path, *(scalar("x" * 100, step, 0) for step in range(3000)))
     with started(*command, tmp_path) as process:
@@ -166,6 +169,7 @@ def test_a_closed_pipe_is_quiet(tmp_path, command, start):
         assert (process.stderr.read(), process.wait()) == ("", 141)
 
 
+@pytest.mark.slow
 def test_an_ascii_terminal_gets_ascii(tmp_path):
     write(tmp_path, scalar("é", 0, 0), scalar("é", 1, 1))
     with started("info", tmp_path, PYTHONIOENCODING="ascii") as process:

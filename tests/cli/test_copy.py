@@ -72,6 +72,7 @@ def test_filters(cli, tmp_path, arguments, tags):
 
 
 @pytest.mark.parametrize("loader", LOADERS)
+@pytest.mark.slow
 def test_tensorboard_shows_a_thinned_and_renamed_copy(cli, tmp_path, loader):
     write_every_kind(tmp_path / "logs/run")
     with asynclog.EventWriter(tmp_path / "logs/run", purge_step=8) as writer:

@@ -26,6 +26,7 @@ def sample(name, folder):
 
 
 @pytest.mark.parametrize("name", ["a.tfevents", "a.tfrecord", "a.rec", "a-idx2-short"])
+@pytest.mark.slow
 def test_seeded_mutations(cli, tmp_path, name):
     rng, data, repaired = random.Random(0), sample(name, tmp_path), 0
     for attempt in range(20):
