@@ -125,7 +125,7 @@ class FolderRun(Run):
             yield Part(path.stat().st_size, functools.partial(self._read_range, path))
 
     def _read_range(self, path: Path, start: int, end: int) -> bytes:
-        with open(path, "rb") as file:
+        with path.open("rb") as file:  # the builtin is gone when Python shuts down
             file.seek(start)
             data = file.read(end - start)
         self.status.progress_at = time.monotonic()  # a long search is no stall

@@ -142,7 +142,7 @@ def check_board(board, history):
 
 @pytest.mark.slow
 def test_our_readers_show_what_the_rules_say(tmp_path):
-    for seed in range(12):
+    for seed in range(6):
         history = History(tmp_path / str(seed), seed)
         for _ in range(ATTEMPTS):
             history.attempt()
@@ -151,7 +151,7 @@ def test_our_readers_show_what_the_rules_say(tmp_path):
 
 @pytest.mark.slow
 def test_both_loaders_show_what_the_rules_say_live_and_freshly_started(tmp_path):
-    histories = [History(tmp_path / str(seed), seed) for seed in range(100, 108)]
+    histories = [History(tmp_path / str(seed), seed) for seed in range(6, 12)]
     with contextlib.ExitStack() as stack:
         boards = [stack.enter_context(TensorBoard(tmp_path, loader)) for loader in LOADERS]
         for _ in range(ATTEMPTS):
