@@ -6,6 +6,7 @@ the same one. All here runs on the worker.
 
 from __future__ import annotations
 
+import abc
 import concurrent.futures
 import contextlib
 import errno
@@ -101,23 +102,28 @@ class Run:
         return iter(())
 
 
-class FolderRun(Run):
+class FolderRun(Run, abc.ABC):
     """A run with files, which a rerun can move. Names are relative, with `/`."""
 
+    @abc.abstractmethod
     def list_names(self) -> list[str]:
-        raise NotImplementedError
+        """What is directly in the folder."""
 
+    @abc.abstractmethod
     def read(self, name: str) -> bytes | None:
-        raise NotImplementedError
+        """None if there is no such file."""
 
+    @abc.abstractmethod
     def write(self, name: str, content: bytes) -> None:
-        raise NotImplementedError
+        """Create or replace a file, atomically."""
 
+    @abc.abstractmethod
     def move(self, name: str, new_name: str) -> None:
-        raise NotImplementedError
+        """Rename a file. The folder of its new name is made."""
 
+    @abc.abstractmethod
     def remove(self, name: str) -> None:
-        raise NotImplementedError
+        """Delete a file."""
 
     def _local_part(self, path: Path | None) -> Iterator[Part]:
         """The file, if it is there."""

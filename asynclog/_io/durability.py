@@ -79,7 +79,7 @@ def replacing(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator
     target = os.path.realpath(path)  # a symbolic link stays a link
     draft = os.path.join(os.path.dirname(target), temporary_name())
     try:
-        with open(draft, "xb") as file:
+        with Path(draft).open("xb") as file:  # the builtin is gone when Python shuts down
             yield file
             if durable:
                 file.flush()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import reprlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -64,7 +64,7 @@ class Draft(DeferredRecord):
     note: Note
 
     was_refused = False
-    tags_by_kind: dict[str, list[str]] | None = None  # if they are not all of `kind`
+    tags_by_kind: Mapping[str, Sequence[str]] | None = None  # if they are not all of `kind`
 
     def __init__(
         self,
