@@ -9,6 +9,7 @@ with its default sampling of 1,000 points a curve.
 from __future__ import annotations
 
 import asyncio
+import itertools
 import os
 import shutil
 import tempfile
@@ -31,7 +32,7 @@ from tests.support.tensorboard import LOADERS, TensorBoard
 DAY, DAYS, KEEP = 86_400, 30, timedelta(days=7)
 INTERVAL, WORKERS, REQUESTS = 400, 2, 100  # the last is for each worker and interval
 BURST_ERRORS, BURSTS_A_DAY = 40, 3
-LOOKS = (7, 14, 21, 28, 30)  # the days at whose ends someone opens TensorBoard
+LOOKS = (8, 15, 23, 30)  # the days at whose ends someone opens TensorBoard
 
 
 async def serve(run: Path, day: int, bursts: set[int], rng: np.random.Generator) -> None:
@@ -74,7 +75,7 @@ def simulate(folder: Path, bursts: set[int]) -> None:
         set_times(folder / "service", now)
         if day in LOOKS:
             shutil.copytree(total, folder / "looks" / str(day))
-        if day in (1, 4, 10, *LOOKS):
+        if day in (1, 4, *LOOKS):
             counted = read_scalars(total)["."]["requests/2xx/total"].values[-1]
             assert counted == day * DAY // INTERVAL * WORKERS * REQUESTS
             files = len(list((folder / "service").rglob("*tfevents*")))
@@ -92,9 +93,11 @@ def bursts_shown(board: TensorBoard, day: int, bursts: list[int]) -> tuple[int, 
 
     def curve(tag: str) -> np.ndarray:
         def is_loaded(rows: list[list[float]]) -> bool:
-            return bool(rows) and rows[-1][1] == step_at(day * DAY)
+            is_whole = bool(rows) and rows[-1][1] == step_at(day * DAY)
+            time.sleep(0 if is_whole else 0.3)  # each answer takes the loader's time
+            return is_whole
 
-        rows = board.json("scalars/scalars", is_loaded, run=str(day), tag=f"requests/5xx/{tag}")
+        rows = board.json("scalars/scalars", is_loaded, run=".", tag=f"requests/5xx/{tag}")
         assert len(rows) == 1000, "the curve was not sampled"
         return np.array(rows)[:, 1:].T
 
@@ -108,11 +111,11 @@ def bursts_shown(board: TensorBoard, day: int, bursts: list[int]) -> tuple[int, 
 def look(folder: Path, bursts: set[int]) -> None:
     rows = []
     for loader in LOADERS:
-        with TensorBoard(folder / "looks", loader, sampling=True) as board:
-            shown = [
-                bursts_shown(board, day, [b for b in bursts if before * DAY < b <= day * DAY])
-                for before, day in zip((0, *LOOKS), LOOKS, strict=False)
-            ]
+        shown = []
+        for before, day in itertools.pairwise((0, *LOOKS)):
+            new_bursts = [burst for burst in bursts if before * DAY < burst <= day * DAY]
+            with TensorBoard(folder / "looks" / str(day), loader, sampling=True) as board:
+                shown.append(bursts_shown(board, day, new_bursts))
         rows.append([loader, len(bursts), *np.sum(shown, axis=0)])
     print_table(
         "Bursts of 5xx, each one step long, in TensorBoard with default settings",

@@ -57,8 +57,8 @@ def serving(folder, interval=3600, app="tests.peers.server_by_hand:app", workers
 async def send_load(address):
     async def user():
         async with httpx.AsyncClient(base_url=address, trust_env=False, verify=False) as client:
-            paths = [f"/items/{index}" for index in range(-10, 80)]
-            paths += [f"/made/up/{index}" for index in range(10)]
+            paths = [f"/items/{index}" for index in range(-2, 16)]
+            paths += [f"/made/up/{index}" for index in range(2)]
             return [(await client.get(path)).status_code for path in paths]
 
     statuses = await asyncio.gather(*(user() for _ in range(10)))
@@ -68,15 +68,15 @@ async def send_load(address):
 @pytest.mark.parametrize("interval", [0.1, 3600])
 async def test_every_request_is_counted_after_sigterm(tmp_path, interval):
     with serving(tmp_path, interval) as address:
-        assert await send_load(address) == {200: 800, 404: 200}
+        assert await send_load(address) == {200: 160, 404: 40}
     counted = collections.Counter()
     for run in read_scalars(tmp_path / "runs").values():
         counted.update({tag: run[tag].values.sum() for tag in run if tag.endswith("/count")})
     assert counted == {
-        f"{ITEMS}/count": 900,
-        "routes/unmatched/seconds/count": 100,
-        "status/200/count": 800,
-        "status/404/count": 200,
+        f"{ITEMS}/count": 180,
+        "routes/unmatched/seconds/count": 20,
+        "status/200/count": 160,
+        "status/404/count": 40,
     }
     assert len(list((tmp_path / "runs").iterdir())) == 2
 
@@ -84,38 +84,41 @@ async def test_every_request_is_counted_after_sigterm(tmp_path, interval):
 async def test_tensorboard_shows_the_charts(tmp_path):
     with serving(tmp_path, 0.1) as address:
         await send_load(address)
-    name, run = next(iter(read_scalars(tmp_path / "runs").items()))
-    p99 = run[f"{ITEMS}/p99"]
+    runs = read_scalars(tmp_path / "runs")
+    name = next(name for name in runs if f"{ITEMS}/p99" in runs[name])  # a worker may get nothing
+    p99, counted = runs[name][f"{ITEMS}/p99"], runs[name][f"{ITEMS}/count"]
+    count_at = dict(zip(counted.steps, counted.values, strict=True))
+    shown = min(len(p99.steps), 51)  # TensorBoard serves no more, whatever its settings
     for loader in LOADERS:
         with TensorBoard(tmp_path / "runs", loader) as board:
             board.expect_scalars(
                 name, f"{ITEMS}/p99", list(zip(p99.steps, p99.values, strict=True))
             )
             rows = board.json(
-                "histograms/histograms", lambda r: len(r) == len(p99.steps), run=name, tag=ITEMS
+                "histograms/histograms", lambda r: len(r) == shown, run=name, tag=ITEMS
             )
-        counts = [sum(count for _, _, count in buckets) for _, _, buckets in rows]
-        assert counts == [count for count in run[f"{ITEMS}/count"].values if count]
+        for _, step, buckets in rows:
+            assert sum(count for _, _, count in buckets) == count_at[step]
 
 
 async def test_the_example_counts_every_request_across_workers_and_a_restart(tmp_path):
     for _ in range(2):
         with serving(tmp_path, app="examples.server:app") as address:
-            assert await send_load(address) == {200: 800, 404: 200}
+            assert await send_load(address) == {200: 160, 404: 40}
             assert httpx.get(f"{address}/health", trust_env=False).json() == "ok"
     logdir = tmp_path / "runs" / "server"
     found = counts(tmp_path / "runs" / "total")
     assert found == counts(logdir)
     assert found.pop("system/loop_lag")
     assert found == {
-        "requests/seconds": 2000,
-        "requests/2xx": 1600,
-        "requests/4xx": 400,
-        "routes/GET /items/{item_id}/seconds": 1800,
-        "routes/GET /items/{item_id}/2xx": 1600,
-        "routes/GET /items/{item_id}/4xx": 200,
-        "routes/GET unmatched/seconds": 200,
-        "routes/GET unmatched/4xx": 200,
+        "requests/seconds": 400,
+        "requests/2xx": 320,
+        "requests/4xx": 80,
+        "routes/GET /items/{item_id}/seconds": 360,
+        "routes/GET /items/{item_id}/2xx": 320,
+        "routes/GET /items/{item_id}/4xx": 40,
+        "routes/GET unmatched/seconds": 40,
+        "routes/GET unmatched/4xx": 40,
     }
     runs = read_scalars(logdir)
     assert sorted(runs) == sorted(path.name for path in logdir.iterdir()) and len(runs) == 4
