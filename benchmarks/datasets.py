@@ -13,7 +13,7 @@ from typing import Any
 from benchmarks.report import duration, print_table
 from tests.support.environments import ROOT, python_of
 
-INDEX_KEYS = 5_000_000
+INDEX_KEYS = 2_000_000
 
 
 def measure(environment: str, *arguments: object) -> Any:
