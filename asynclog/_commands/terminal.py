@@ -92,15 +92,17 @@ def print_table(rows: Sequence[Sequence[str]], alignments: str, indent: str = GA
     from rich.table import Table
     from rich.text import Text
 
-    table = Table(box=None, show_header=False, pad_edge=False)
-    cells = [[Text(printable(cell)) for cell in row] for row in rows]
+    # The gap is part of each cell, because the releases of rich count padding in different ways.
+    table = Table.grid()
+    cells = [[Text(GAP + printable(cell)) for cell in row] for row in rows]
     for column, alignment in zip(zip(*cells, strict=True), alignments, strict=True):
         widest = max(cell.cell_len for cell in column)  # given, since rich measures slowly
         table.add_column(justify="left" if alignment == "<" else "right", width=widest)
     for row in cells:
         table.add_row(*row)
     for line in Console(width=sys.maxsize).render_lines(table, pad=False):
-        print((indent + "".join(segment.text for segment in line)).rstrip())
+        text = "".join(segment.text for segment in line)
+        print((indent + text.removeprefix(GAP)).rstrip())
 
 
 def sparkline(values: NDArray[np.float64]) -> str:
