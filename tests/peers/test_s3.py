@@ -105,7 +105,7 @@ def run(script, url, options):
         writer = EventWriter({url!r}, storage_options={options!r}, close_timeout=60)
     """
     source = textwrap.dedent(header) + textwrap.dedent(script)
-    command = [sys.executable, "-Wignore::DeprecationWarning", "-Wignore:what s3://", "-c", source]
+    command = [sys.executable, "-Wignore::DeprecationWarning", "-Wignore:what s3", "-c", source]
     return subprocess.run(command, capture_output=True, text=True, timeout=90)
 
 

@@ -8,6 +8,8 @@ import pytest
 
 from tests.remote.store import steps_in
 
+pytestmark = pytest.mark.slow
+
 
 def run(script, url):
     header = f"""

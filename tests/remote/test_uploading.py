@@ -87,6 +87,7 @@ async def test_no_segment_is_empty(store, spool):
     assert list(spool.iterdir()) == []
 
 
+@pytest.mark.slow
 async def test_segments_are_valid_ordered_written_once_and_add_little(store, tmp_path):
     async def log(writer):
         async with writer:
