@@ -292,7 +292,12 @@ def test_a_forgotten_writer_says_its_warning_and_is_freed(tmp_path, gate, monkey
     with pytest.warns(AsynclogWarning, match="'x'.*dropped"):
         del writer
         gc.collect()
-    until(lambda: gc.collect() is None or store() is None)
+
+    def is_freed():
+        gc.collect()
+        return store() is None
+
+    until(is_freed)
 
 
 @pytest.mark.slow
