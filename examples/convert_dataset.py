@@ -1,7 +1,7 @@
 """Convert an IDX dataset to RecordIO and TFRecord, and log a sample of each to TensorBoard.
 
     python examples/convert_dataset.py runs/converted [--mnist DIRECTORY]
-    tensorboard --logdir runs/converted/log
+    asynclog view runs/converted/log
 
 Without `--mnist` it draws a small dataset of its own, so nothing is downloaded.
 """
@@ -76,7 +76,7 @@ def main() -> None:
     images, labels = idx.load_mnist(arguments.mnist or draw_digits(output / "digits"), "train")
     convert(images, labels, output)
     asyncio.run(log_samples(output))
-    print(f"Converted {len(images):,} images. See them: tensorboard --logdir {output / 'log'}")
+    print(f"Converted {len(images):,} images. See them: asynclog view {output / 'log'}")
 
 
 if __name__ == "__main__":
