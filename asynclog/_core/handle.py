@@ -124,6 +124,7 @@ class Handle:
 
         From now on they are forgotten not with `other` but with `keeper`, which both must hold.
         """
+        _stores.discard(self._store)
         self._store.begin_close(CLOSED)
         self._finalizer.detach()
         watched = other._finalizer.peek()

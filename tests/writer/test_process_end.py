@@ -426,3 +426,11 @@ def test_an_awaited_write_after_the_last_exit_hook_is_uploaded(tmp_path):
     """
     programs.run(tmp_path, source, tmp_path)
     assert steps_of(tmp_path / "run") == [0, 1]
+
+
+def test_a_writer_that_joins_another_frees_its_own_store(tmp_path):
+    with EventWriter(tmp_path) as first, EventWriter(tmp_path) as second:
+        store = weakref.ref(second._handle._store)
+        first.write_scalar("x", 0, 1)
+        second.write_scalar("x", 1, 1)
+        until(lambda: gc.collect() is None or store() is None)
