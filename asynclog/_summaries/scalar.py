@@ -39,10 +39,20 @@ def as_float32(note: Note, tag: str, value: Any) -> float:
 
 
 def one_number(tag: str, value: Any) -> float:
+    number: float
+    # A loss is usually a plain tensor, and `item` is many times quicker than making an array of it.
+    if type(value).__name__ in ("Tensor", "ndarray"):
+        try:
+            number = value.item()
+            # NumPy gives a date as an integer.
+            if type(number) is float or getattr(value.dtype, "kind", "") in ("b", "i", "u"):
+                return number
+        except Exception:
+            pass  # the way below names the cause
     array = as_real_array(tag, value)
     if array.size != 1:
         raise invalid(tag, f"a scalar is one number, not an array of shape {array.shape}")
-    number: float = array.item()
+    number = array.item()
     return number
 
 
