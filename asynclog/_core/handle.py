@@ -190,6 +190,15 @@ class Handle:
         Gives an outcome as the appender does, or the ticket with which the record waits for room.
         """
         queue, failure = self._queue, self._queue.failure
+        if for_storage and self.waits and isinstance(record, DeferredRecord) and record.is_quick:
+            # The caller would block for longer if the worker encoded it.
+            queue.check_open()
+            payload = record.snapshot().encode()
+            if not isinstance(payload, list):
+                self._store.make_drop_known()
+                queue.count_refusal()
+                return DONE
+            record = b"".join(payload)
         is_encoded = type(record) is bytes
         if isinstance(record, bytes):
             outcome = self.appender.append(record, for_storage and self.waits)

@@ -33,6 +33,7 @@ class DeferredRecord:
     """A record that the worker still has to encode. Not an ABC, whose `isinstance` is slow."""
 
     is_on_device = False  # whether it may take long to become ready
+    is_quick = False  # whether `encode` gives a payload sooner than the worker could wake up
     is_lost_if_refused = True  # False if its sender keeps the values, so that nothing is dropped
 
     def __len__(self) -> int:

@@ -115,6 +115,13 @@ class Store:
         """Safe from any thread, and from a finaliser."""
         return self.queue.close(reason, is_unused=not (self.is_used or self.sink.works_at_close))
 
+    def make_drop_known(self) -> None:
+        """Warn of a drop whose own warning found no room. Safe from any thread."""
+        warnings = self.sink.status.warnings
+        if warnings.is_full:
+            message = f"{self.sink.noun}s are being dropped, and stats() counts them"
+            warnings.add("dropped", message, is_loss=True)
+
     def step(self) -> float | None:
         """Make one attempt: store one chunk, and serve the tickets that it reaches."""
         queue = self.queue
@@ -217,10 +224,7 @@ class Store:
         return len(chunk.sizes) == 1 and bool(self._backlog) and self.sink.discard(chunk)
 
     def _count_dropped(self, size: int) -> None:
-        warnings = self.sink.status.warnings
-        if warnings.is_full:  # so the warning that names the cause was left out
-            message = f"{self.sink.noun}s are being dropped, and stats() counts them"
-            warnings.add("dropped", message, is_loss=True)
+        self.make_drop_known()
         self.queue.settle(size, dropped=1)
 
     def _next_chunk(self) -> Chunk | None:

@@ -19,6 +19,7 @@ AudioLayout = Literal["NC", "CN"]
 MAX_CHANNELS = 8
 MAX_SAMPLE_RATE = 2**24  # the summary holds the rate as a float32
 _FULL_SCALE = 32767
+_QUICK_SAMPLES = 30_000
 
 
 @accepts_device_array
@@ -32,7 +33,7 @@ def draft(tag: str, audio: Any, sample_rate: Any, layout: str | None) -> Draft:
         raise invalid(tag, "audio samples are floats or integers, not booleans")
     frames = _arrange(tag, samples, layout)
     check_size(tag, 2 * frames.size)
-    return Draft(KIND, (tag,), _encode, (tag, frames, rate))
+    return Draft(KIND, (tag,), _encode, (tag, frames, rate), is_quick=frames.size <= _QUICK_SAMPLES)
 
 
 def _check_rate(tag: str, sample_rate: Any) -> int:

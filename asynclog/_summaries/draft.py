@@ -74,6 +74,7 @@ class Draft(DeferredRecord):
         inputs: tuple[Any, ...],
         *,
         saves_files: bool = False,
+        is_quick: bool = False,  # `make_body` takes about a tenth of a millisecond at most
         held_bytes: int = 0,  # memory that `sys.getsizeof` of the inputs does not show
         label: str = "",  # what messages call it, in place of its first tag
         device_values: DeviceValues | None = None,  # which `make_body` has to wait for
@@ -83,6 +84,7 @@ class Draft(DeferredRecord):
         self.make_body = make_body
         self.inputs = inputs
         self.saves_files = saves_files
+        self.is_quick = is_quick
         self.label = label or (tags[0] if tags else kind)
         self.device_values = device_values
         self.is_on_device = device_values is not None

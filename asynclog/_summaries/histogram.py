@@ -29,6 +29,7 @@ _RIGHT_EDGES = np.arange(1, _BUCKETS + 1) / _BUCKETS
 _STATISTICS = struct.Struct("<" + "Bd" * 5)
 _LIMITS_FIELD, _COUNTS_FIELD = 6, 7
 _SMALL = 8192
+_QUICK_VALUES = 4096
 _LARGEST = sys.float_info.max
 
 
@@ -38,7 +39,7 @@ def draft(tag: str, values: Any) -> Draft:
     if is_message(values):
         return _ready_made(tag, as_message(HistogramProto, values, tag))
     array = as_real_or_bfloat16(tag, values)
-    return Draft(KIND, (tag,), _encode, (tag, array))
+    return Draft(KIND, (tag,), _encode, (tag, array), is_quick=array.size <= _QUICK_VALUES)
 
 
 def _ready_made(tag: str, histogram: HistogramProto) -> Draft:

@@ -20,6 +20,7 @@ KIND = "images"
 ImageFormat = Literal["png", "jpeg"]
 
 _SHOWN_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP")
+_QUICK_VALUES = 64 * 64 * 4
 _JPEG_QUALITY = 90
 _JPEG_MAX_SIDE = 65500
 
@@ -104,7 +105,9 @@ def _draft(
         check_size(name, size)
     tags = tuple(sources)
     inputs = name, tags, value_range, as_png, *sources.values()
-    return Draft(KIND, tags, _encode, inputs)
+    is_one_array = [type(source) for source in sources.values()] == [np.ndarray]
+    is_quick = as_png and is_one_array and size <= _QUICK_VALUES
+    return Draft(KIND, tags, _encode, inputs, is_quick=is_quick)
 
 
 def _is_png(tag: str, format: object) -> bool:

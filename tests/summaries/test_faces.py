@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from asynclog import AsyncEventWriter, EventWriter, InvalidValueError, read_events
+from asynclog._formats import wire
 from asynclog._summaries import embedding, mesh, pr_curve, text, video
 from asynclog.proto import GraphDef
+from tests.support.logs import events_of
 
 WHEN = (3, 1e9)
 
@@ -66,6 +68,30 @@ def test_encoding_runs_off_the_calling_thread(log, monkeypatch):
     list(calls(log.writer, *inputs()))
     assert len(threads) == 5
     assert threading.current_thread() not in threads
+
+
+@pytest.mark.parametrize("side", [8, 300])
+def test_a_waiting_caller_encodes_only_what_is_small(tmp_path, monkeypatch, side):
+    threads = []
+    monkeypatch.setattr(wire, "summary", lambda *values: spy(values))
+
+    def spy(values):
+        threads.append(threading.current_thread())
+        return wire.field(wire.EVENT_SUMMARY, *values)
+
+    array = np.random.default_rng(0).random((side, side))
+    original = array.copy()
+    for auto_flush in True, False:
+        with EventWriter(tmp_path / str(auto_flush), auto_flush=auto_flush) as writer:
+            writer.write_scalar("first", WHEN, 1)
+            writer.flush()
+            threads.clear()
+            writer.write_histogram("histogram", WHEN, array)
+            writer.write_image("image", WHEN, array)
+            writer.write_audio("audio", WHEN, array.ravel(), sample_rate=8000)
+        assert threads.count(threading.current_thread()) == (3 if auto_flush and side == 8 else 0)
+    np.testing.assert_array_equal(array, original)
+    assert events_of(tmp_path / "True")[1:] == events_of(tmp_path / "False")[1:]
 
 
 def test_a_disabled_writer_looks_at_nothing(tmp_path):
