@@ -41,8 +41,9 @@ def preamble(purge_step: int | None = None) -> bytes:
 class Family(WriterFamily):
     """A writer and its sub-runs."""
 
-    def __init__(self) -> None:
+    def __init__(self, directory: Path | None = None) -> None:
         super().__init__()
+        self.directory = directory  # of the writer's own run, which always keeps its lock
         self.token = os.urandom(16).hex()  # by which the pickles of its members find each other
         self.is_resuming = False  # it was given a `purge_step`
         self.is_slow = False  # a `SummaryWriter` has waited in vain for a first scalar
@@ -146,7 +147,7 @@ class EventFiles:
                 f"{run.directory} cannot be locked, so another process that logs there would go "
                 f"unnoticed: {error}",
             )
-        if self._family.locks > _LOCKS_IN_FAMILY:
+        if self._family.locks > _LOCKS_IN_FAMILY and run.directory != self._family.directory:
             self._unlock()
         try:
             run.list_earlier()
@@ -191,6 +192,8 @@ class EventFiles:
             return file
         if previous is not None:
             was_deleted = bool(self.fixed_name) or not (directory / previous).exists()
+            if was_deleted:  # nothing shows them now, and a new writer may have brought others
+                run.settings.pop("first hparams", None)
             self._repeats_settings = was_deleted or bool(self._config.max_files)
             if self._config.max_files and previous not in run.kept_names:
                 self._finished.append((previous, time.monotonic()))

@@ -120,7 +120,8 @@ class EventLog(Handle):
             raise InvalidValueError("max_files needs max_file_bytes, or there is only one file")
         if not urls.is_url(logdir):
             refuse_settings(config, "a local directory", *URL_SETTINGS)
-            return cls(config, Family(), str(_absolute(logdir)), naming)
+            directory = _absolute(logdir)
+            return cls(config, Family(directory), str(directory), naming)
         refuse_settings(config, "a URL; use the store's own expiry rules", "max_files")
         # A child that is spawned imports the main module, and so makes its writers again. For a
         # URL, no lock can tell it that its parent is there.
@@ -163,8 +164,10 @@ class EventLog(Handle):
     def sub_run(self, location: str, *, is_shared: bool) -> EventLog:
         """With the same settings and threads. `is_shared` says that a parent may write it too."""
         config = dataclasses.replace(self.config, purge_step=None)
-        is_in_child = is_shared and self.is_in_child
-        return EventLog(config, self.family, location, self._naming, is_in_child=is_in_child)
+        if is_shared and self.is_in_child:  # it has to outlast the copy that a pool's task is given
+            token = f"{self._token}/{urls.redact(location)}"
+            return _receive(token, location, self._naming, config, False, self.family)
+        return EventLog(config, self.family, location, self._naming)
 
     def reopened(self) -> EventLog:
         """The same writer again, once this log is closed."""
@@ -228,7 +231,7 @@ class EventLog(Handle):
 
     def _follow(self, closing: Store | None) -> None:
         """Have the worker wait for a writer that was closed or forgotten, and is still storing."""
-        if closing is not None:
+        if closing is not None and closing.worker is not self._store.worker:  # not for itself
             ticket, is_done = closing.begin_close(CLOSED), threading.Event()
             ticket.callbacks.append(is_done.set)
             if not ticket.done:

@@ -26,7 +26,7 @@ _FIRST_BLOCK, _LARGEST_BLOCK = 2**8, 2**18  # a larger one holds the interpreter
 _PROBE_BYTES = 2**11
 _MAX_NEEDLES = 16  # past this, parsing every event is quicker than a search for each tag
 # A survey reads this much at each end of a run, whichever comes first.
-_SURVEY_BYTES, _SURVEY_EVENTS, _SURVEY_VALUES = 8 * 2**20, 4000, 40_000
+_SURVEY_BYTES, _SURVEY_EVENTS, _SURVEY_VALUES, _SURVEY_FILES = 8 * 2**20, 4000, 40_000, 64
 POINT_OVERHEAD = 32  # in the file: the frame, the wall time and the step
 _MAX_POINTS = 2**17  # bounds the memory of one insertion, whose points cost 200 bytes each
 
@@ -107,7 +107,8 @@ def events_backwards(
             data = part.read(offset, end)
             found = max(data.rfind(needle) for needle in needles)
             if found >= 0:
-                start, records = _records_up_to(part, min(offset + found, end - 1), block, limit)
+                position = min(offset + found, end - 1)
+                start, records = _records_up_to(part, position, block, limit, needles)
                 for payload, record_end in reversed(records):
                     if any(needle in payload for needle in needles):
                         yield _parse(payload), record_end
@@ -116,7 +117,7 @@ def events_backwards(
 
 
 def _records_up_to(
-    part: Part, position: int, reach: int, limit: int
+    part: Part, position: int, reach: int, limit: int, needles: Sequence[bytes]
 ) -> tuple[int, list[tuple[bytes, int]]]:
     """The record at `position` and some before it, with their ends; and where the first starts.
 
@@ -126,9 +127,9 @@ def _records_up_to(
         start, end = max(position - reach, 0), min(position + reach, part.size)
         data = part.read(start, end)
         # The scanner is much quicker from the start of a record, so it first looks for one.
-        found = _records(data[:_PROBE_BYTES], 0) if len(data) > 2 * _PROBE_BYTES else []
+        found = _records(data[:_PROBE_BYTES], 0, ()) if len(data) > 2 * _PROBE_BYTES else []
         skipped = _start_of(*found[0]) if found else 0
-        records = _records(data[skipped:], start + skipped)
+        records = _records(data[skipped:], start + skipped, needles)
         before = [record for record in records if _start_of(*record) <= position]
         is_past = end == part.size or (records and records[-1][1] > position)
         if is_past and (before or start == 0):
@@ -138,11 +139,16 @@ def _records_up_to(
         reach *= 4
 
 
-def _records(data: bytes, offset: int) -> list[tuple[bytes, int]]:
+def _records(data: bytes, offset: int, needles: Sequence[bytes]) -> list[tuple[bytes, int]]:
+    """The first, the last and those that hold a needle, each with the offset at which it ends."""
     records: list[tuple[bytes, int]] = []
     for frames in FrameScanner(resync=True).scan([data]):
         ends = frames.ends + (offset + frames.offset + FOOTER_BYTES)
-        records += zip(frames.payloads(), ends.tolist(), strict=True)
+        if b"" in needles:
+            records += zip(frames.payloads(), ends.tolist(), strict=True)
+        elif frames:
+            wanted = {0, len(frames) - 1}.union(*map(frames.holding, needles))
+            records += [(frames.payload(index), ends.item(index)) for index in sorted(wanted)]
     return records
 
 
@@ -224,6 +230,13 @@ class Outline:
     first_wall_time: float | None  # None if the tag began in the part that was not read
 
 
+def _first_few(parts: Iterable[Part]) -> Iterator[Part]:
+    for count, part in enumerate(parts):
+        if count == _SURVEY_FILES:
+            raise OutOfReach
+        yield part
+
+
 class Survey:
     """The two ends of what earlier writers left in a run."""
 
@@ -234,11 +247,11 @@ class Survey:
 
     def read(self, oldest_first: Iterable[Part], newest_first: Iterable[Part]) -> None:
         with contextlib.suppress(OutOfReach):
-            self._add(events_forwards(oldest_first, _SURVEY_BYTES), is_start=True)
+            self._add(events_forwards(_first_few(oldest_first), _SURVEY_BYTES), is_start=True)
             self.is_whole = True
             return
         with contextlib.suppress(OutOfReach):
-            last = events_backwards(newest_first, _SURVEY_BYTES)
+            last = events_backwards(_first_few(newest_first), _SURVEY_BYTES)
             self._add((event for event, _ in last), is_start=False)
 
     def _add(self, events: Iterable[Event], *, is_start: bool) -> None:

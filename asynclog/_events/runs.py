@@ -167,6 +167,11 @@ class LocalRun(FolderRun):
             raise self.listing_error
         return bool(self.earlier_names)
 
+    def list_earlier(self) -> None:
+        super().list_earlier()
+        names = self.earlier_names  # a sub-run may be called "tfevents"
+        self.earlier_names = [name for name in names if not (self.directory / name).is_dir()]
+
     def add_own(self, name: str) -> None:
         self._written = self.written_bytes()
         self.own_names.append(name)

@@ -6,6 +6,7 @@ import gc
 import os
 import pickle
 import pickletools
+import shutil
 import socket
 
 import numpy as np
@@ -19,7 +20,9 @@ from asynclog import (
     SummaryWriter,
     WriterClosedError,
     read_scalars,
+    read_values,
 )
+from asynclog._io.locks import is_locked
 from tests.events.curves import attempt, curve, shown, sub_runs
 from tests.support import programs
 from tests.support.logs import events_of, files_of
@@ -201,6 +204,42 @@ def test_many_writers_that_visit_a_pools_worker_in_turn_purge_once(tmp_path):
     children = list(tmp_path.glob("runs/*/*"))
     assert [shown(child) for child in children] == [[0, 1, 2, 3]] * 17
     assert {sum(e.HasField("session_log") for e in events_of(each)) for each in children} == {2}
+
+
+@pytest.mark.slow
+def test_the_lines_that_a_pools_tasks_add_share_one_file(tmp_path):
+    source = """
+        import multiprocessing
+        def write(writer, step):
+            writer.add_scalars("x", {"line": 1}, step)
+            writer.flush()
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                writer = SummaryWriter(logdir)
+                for step in (0, 1, 3, 2):
+                    pool.apply(write, (writer, step))
+    """
+    programs.run(tmp_path, source, tmp_path / "run")
+    (child,) = (tmp_path / "run/x_line").iterdir()
+    assert (shown(child), len(files_of(child))) == ([0, 1, 2, 3], 1)
+
+
+def test_a_run_is_locked_however_many_lines_came_first(tmp_path):
+    with SummaryWriter(tmp_path) as writer:
+        writer.add_scalars("lines", dict.fromkeys("abcdefghij", 1), 0)
+        writer.flush()
+        writer.add_scalar("x", 1, 0)
+        writer.flush()
+        assert is_locked(tmp_path)
+
+
+def test_a_deleted_run_does_not_get_the_hparams_of_a_writer_that_is_still_open(tmp_path):
+    run = tmp_path / "run"
+    with pytest.warns(AsynclogWarning), EventWriter(run) as old:
+        old.write_hparams({"lr": 1})
+        shutil.rmtree(run)
+        attempt(run, [0], hparams={"lr": 2})
+    assert {each.value["lr"] for each in read_values(run, kinds=["hparams"])} == {2}
 
 
 def test_a_pickle_names_only_public_classes(tmp_path):

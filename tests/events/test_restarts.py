@@ -296,3 +296,20 @@ def test_tensorboard_shows_each_attempt_under_its_own_hparams(tmp_path, loader):
 
     with TensorBoard(tmp_path, loader) as board:
         board.json("hparams/session_groups", is_right, request=request)
+
+
+def test_a_rerun_leaves_a_sub_run_that_is_named_like_an_event_file(tmp_path):
+    attempt(tmp_path / "tfevents", [7])
+    attempt(tmp_path, range(3))
+    with pytest.warns(AsynclogWarning, match="previous-1"):
+        attempt(tmp_path, [0])
+    assert (shown(tmp_path / "tfevents"), sub_runs(tmp_path / "previous-1")) == ([7], [])
+
+
+def test_a_run_of_many_files_is_resumed_and_run_again(tmp_path):
+    attempt(tmp_path, range(150), max_file_bytes=1)
+    attempt(tmp_path, [75], 2)
+    assert shown(tmp_path) == list(range(76))
+    with pytest.warns(AsynclogWarning, match="previous-1"):
+        attempt(tmp_path, [0], 3)
+    assert (curve(tmp_path), shown(tmp_path / "previous-1")) == ([(0, 3)], list(range(76)))
