@@ -124,8 +124,9 @@ class Handle:
 
         From now on they are forgotten not with `other` but with `keeper`, which both must hold.
         """
-        _stores.discard(self._store)
-        self._store.begin_close(CLOSED)
+        own_store = self._store
+        if own_store is other._store:  # Ctrl-C came after an earlier call
+            return
         self._finalizer.detach()
         watched = other._finalizer.peek()
         if watched is not None and watched[0] is not keeper:
@@ -133,8 +134,10 @@ class Handle:
             other._finalizer = weakref.finalize(keeper, _abandon, other._store)
             other._finalizer.atexit = False
         self._finalizer = other._finalizer
-        self._sink, self._store, self._queue = other._sink, other._store, other._queue
         self.appender, self.warnings = other.appender, other.warnings
+        self._sink, self._queue, self._store = other._sink, other._queue, other._store
+        _stores.discard(own_store)
+        own_store.begin_close(CLOSED)
 
     def stop_sharing(self) -> Ticket:
         """Close this handle, but not its queue. The ticket ends once its records are delivered."""
@@ -193,8 +196,8 @@ class Handle:
         if for_storage and self.waits and isinstance(record, DeferredRecord) and record.is_quick:
             # The caller would block for longer if the worker encoded it.
             queue.check_open()
-            payload = record.snapshot().encode()
-            if not isinstance(payload, list):
+            payload = record.encode_on_caller()
+            if payload is None:
                 self._store.make_drop_known()
                 queue.count_refusal()
                 return DONE

@@ -33,7 +33,7 @@ class DeferredRecord:
     """A record that the worker still has to encode. Not an ABC, whose `isinstance` is slow."""
 
     is_on_device = False  # whether it may take long to become ready
-    is_quick = False  # whether `encode` gives a payload sooner than the worker could wake up
+    is_quick = False  # whether `encode_on_caller` ends sooner than the worker could wake up
     is_lost_if_refused = True  # False if its sender keeps the values, so that nothing is dropped
 
     def __len__(self) -> int:
@@ -51,6 +51,10 @@ class DeferredRecord:
     def is_ready(self) -> bool:
         """Whether `encode` would not wait for a device."""
         return True
+
+    def encode_on_caller(self) -> Parts | None:
+        """As `snapshot` and `encode`, but Ctrl-C and any other error reach the caller."""
+        raise NotImplementedError
 
     def encode(self) -> Parts | StorageTask | None:
         """The payload, or None to drop the record. Does not raise."""

@@ -11,7 +11,7 @@ from asynclog._core.records import Record
 from asynclog._events import scalars
 from asynclog._events.arguments import Gathered
 from asynclog._events.readback import kind_of
-from asynclog._events.tags import AwaitedStep, TagTable
+from asynclog._events.tags import AwaitedStep, ScalarEvent, TagTable
 from asynclog._formats import wire
 from asynclog._formats.codec import check_payload_size
 from asynclog._formats.tfrecord import TFRECORD
@@ -107,8 +107,9 @@ class EventEncoder:
         if type(step) is not int or self._awaited:
             draft = Draft(scalar.KIND, tuple(values), lambda _, body: [body], (body,))
             return self._stamp(wall_time, step, draft)
-        states = self.tags.claim(tuple(values), scalar.KIND)
-        return self.tags.advance(states, step, wire.event_head(wall_time, step) + body)
+        event = ScalarEvent(wire.event_head(wall_time, step) + body)
+        event.states, event.step = self.tags.claim(tuple(values), scalar.KIND), step
+        return event
 
 
 def _resolve_for(tag: Any, step: Any) -> tuple[Any, float]:

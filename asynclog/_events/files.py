@@ -161,10 +161,14 @@ class EventFiles:
         return is_ours or bool(run.own_names) or not any(others)
 
     def _take_lock(self, directory: Path) -> bool:
-        """Gives False if another process has it."""
+        """Gives False if another process has it, or a writer that calls it by another name."""
+        if sys.platform == "win32":  # which cannot lock a folder
+            return True
         with _locking:
-            if self._claimed in _holders or sys.platform == "win32":  # which cannot lock a folder
-                return True
+            holder = _holders.get(self._claimed)
+            if holder is not None:
+                # Writers share a queue by their paths, so one behind a link has a queue of its own.
+                return os.path.normpath(holder.run.name) == os.path.normpath(directory)
             lock = PathLock(directory)
             if not lock.try_acquire():
                 return False

@@ -28,7 +28,7 @@ from asynclog._events.files import EventFiles, Family, preamble
 from asynclog._events.history import History
 from asynclog._events.naming import Naming, child_name
 from asynclog._events.runs import FolderRun, LocalRun, RemoteRun, Run
-from asynclog._events.tags import TagTable
+from asynclog._events.tags import ScalarEvent, TagTable
 from asynclog._io import urls
 from asynclog._io.keys import guarded
 from asynclog._io.storage import canonical_url
@@ -217,7 +217,9 @@ class EventLog(Handle):
             if self._group is not None:
                 return
             group = _Group.by_place.setdefault(place, _Group())
-            first = next((log for log in group.members if not log.is_closed), None)
+            # After Ctrl-C in an earlier call, this log may be a member already.
+            others = (log for log in group.members if log is not self and not log.is_closed)
+            first = next(others, None)
             if self._naming.microseconds:  # `from_prefix` has promised a file of its own
                 group = _Group()
             elif first is not None:
@@ -261,6 +263,17 @@ class EventLog(Handle):
     @property
     def has_hparams(self) -> bool:
         return self.encoder.tags.has_hparams
+
+    def _offer(self, record: Record, *, for_room: bool, for_storage: bool) -> int | Ticket:
+        offer = partial(super()._offer, for_room=for_room, for_storage=for_storage)
+        if isinstance(record, ScalarEvent):
+            return self.encoder.tags.in_order(record, offer)
+        return offer(record)
+
+    def _put_after_exit(self, record: Record) -> None:
+        if isinstance(record, ScalarEvent):
+            record = self.encoder.tags.advance(record.states, record.step, bytes(record))
+        super()._put_after_exit(record)
 
     def on_refusal(self, record: Record) -> None:
         self.encoder.tags.retract(record)

@@ -1,14 +1,16 @@
 """The kind and the last step of each tag, from which a caller decides what an event needs.
 
 An event whose steps rise needs nothing. Any other is wrapped, so that it passes the run's
-`History` on the worker. Threads share the table without a lock.
+`History` on the worker. Threads share the table. Only scalars take its lock, since they are what
+several threads write under one tag.
 """
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from asynclog._core.appender import StepState
 from asynclog._core.records import DeferredRecord, Parts, Record, StorageTask
@@ -18,6 +20,8 @@ from asynclog._summaries.draft import Draft, Note, invalid, show
 from asynclog._summaries.inputs.devices import DeviceValues
 from asynclog.meta import MAX_STEP, MIN_STEP, as_step
 from asynclog.proto import Event
+
+Result = TypeVar("Result")
 
 # Past this many, the writer forgets them all and starts again, so that memory stays bounded.
 MAX_REMEMBERED = 250_000
@@ -39,6 +43,13 @@ class TagState(StepState):
         self.curve: Curve | None = None
         self.repeated_step = MIN_STEP
         self.repeats = 0  # of `repeated_step`
+
+
+class ScalarEvent(bytes):
+    """An encoded event that has yet to pass `TagTable.in_order`."""
+
+    states: Sequence[TagState]
+    step: int
 
 
 class AwaitedStep(DeferredRecord):
@@ -90,6 +101,7 @@ class TagTable:
         self.scalars: dict[str, TagState] = {}  # those that the fast path may take
         self.has_hparams = False
         self._has_events = False
+        self._lock = threading.RLock()  # re-entrant, since a signal handler may write
         self._note = note
         self.prepare = prepare
         self._states: dict[str, TagState] = {}
@@ -120,6 +132,23 @@ class TagTable:
     def last_step(self, tag: str) -> int | None:
         state = self._states.get(tag)
         return None if state is None or state.last_step == MAX_STEP else state.last_step
+
+    def in_order(self, event: ScalarEvent, offer: Callable[[Record], Result]) -> Result:
+        """`advance`, and `offer` the record to the queue, with no other thread in between.
+
+        Otherwise a higher step could overtake one that seemed to rise, which would then hide it.
+        """
+        self.prepare()
+        tags = [state.tag for state in event.states]
+        with self._lock:
+            for tag in tags:
+                self.scalars.pop(tag, None)  # the fast path takes no lock, so it has to stay out
+            result = offer(self.advance(event.states, event.step, bytes(event), is_prepared=True))
+            for tag in tags:
+                state = self._states.get(tag)
+                if state is not None and state.kind == scalar.KIND:
+                    self.scalars[tag] = state
+        return result
 
     def advance(
         self, states: Sequence[TagState], step: int, record: Record, *, is_prepared: bool = False
@@ -162,8 +191,6 @@ class TagTable:
         curve = state.curve
         if state.is_new:
             state.is_new, state.last_step, state.lowest_step = False, step, step
-            if state.kind == scalar.KIND:
-                self.scalars[state.tag] = state
             if history.is_first_attempt or history.mode == "warn":
                 return
             curve = Curve(state.tag, state.kind, step, is_first=True)
@@ -258,7 +285,7 @@ class TagTable:
     def take_over(self, earlier: TagTable) -> None:
         """Go on from what another writer of the same run has written."""
         self.history, self._states = earlier.history, earlier._states
-        self.scalars.update(earlier.scalars)
+        self.scalars, self._lock = earlier.scalars, earlier._lock
         self.has_hparams |= earlier.has_hparams
 
     def inherit_kinds(self, parents: TagTable) -> None:

@@ -107,21 +107,26 @@ class Draft(DeferredRecord):
     def is_ready(self) -> bool:
         return self.device_values is None or self.device_values.is_ready()
 
+    def encode_on_caller(self) -> Parts | None:
+        body = self.make_body(self.note, *self.snapshot().inputs)
+        return self._payload(body) if isinstance(body, list) else None
+
     def encode(self) -> Parts | StorageTask | None:
         try:
             body = self.make_body(self.note, *self.inputs)
-            if body is None:
-                return None
             if callable(body):
                 return partial(self._store_files, SideFiles(partial(body, self.step)))
-            payload = [wire.event_head(self.wall_time, self.step), *body]
-            check_payload_size(TFRECORD, sum(map(len, payload)))
-            return payload
+            return None if body is None else self._payload(body)
         except BaseException as error:
             self._note_dropped(error)
             return None
         finally:
             self.inputs, self.device_values = (), None  # the payload is all that stays
+
+    def _payload(self, body: Parts) -> Parts:
+        payload = [wire.event_head(self.wall_time, self.step), *body]
+        check_payload_size(TFRECORD, sum(map(len, payload)))
+        return payload
 
     def _store_files(self, files: SideFiles, sink: Sink) -> list[Parts] | None:
         assert sink.folder is not None

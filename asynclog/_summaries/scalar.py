@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -39,21 +39,19 @@ def as_float32(note: Note, tag: str, value: Any) -> float:
 
 
 def one_number(tag: str, value: Any) -> float:
-    number: float
     # A loss is usually a plain tensor, and `item` is many times quicker than making an array of it.
     if type(value).__name__ in ("Tensor", "ndarray"):
         try:
             number = value.item()
             # NumPy gives a date as an integer.
             if type(number) is float or getattr(value.dtype, "kind", "") in ("b", "i", "u"):
-                return number
+                return cast(float, number)
         except Exception:
             pass  # the way below names the cause
     array = as_real_array(tag, value)
     if array.size != 1:
         raise invalid(tag, f"a scalar is one number, not an array of shape {array.shape}")
-    number = array.item()
-    return number
+    return cast(float, array.item())
 
 
 def flatten(mapping: object, prefix: object) -> dict[str, Any]:

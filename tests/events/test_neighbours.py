@@ -3,11 +3,14 @@
 import errno
 import fcntl
 import gc
+import itertools
 import os
 import pickle
 import pickletools
 import shutil
 import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -80,6 +83,38 @@ def test_ranks_that_start_together_each_keep_their_curve(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_second_writer_behind_a_link_is_a_neighbour(tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "link").symlink_to("run")
+    with EventWriter(tmp_path / "run") as first, EventWriter(tmp_path / "link") as second:
+        for step in range(10):
+            first.write_scalar("loss", step, 1)
+            second.write_scalar("loss", step // 2, 2)
+    runs = read_scalars(tmp_path / "run").values()
+    assert [run["loss"].values.tolist() for run in runs] == [[1] * 10, [2] * 5]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("convert", [float, np.array], ids=["plain", "arrays"])
+def test_threads_that_share_a_tag_hide_no_point(tmp_path, convert):
+    steps = itertools.count(1)
+
+    def write():
+        for number in range(150):
+            writer.write_scalar("loss", next(steps), convert(1.0) if number % 2 else 1.0)
+
+    interval = sys.getswitchinterval()
+    with EventWriter(tmp_path, auto_flush=False) as writer, ThreadPoolExecutor(3) as pool:
+        writer.write_scalar("loss", 0, 1.0)
+        sys.setswitchinterval(1e-6)
+        try:
+            for call in [pool.submit(write) for _ in range(3)]:
+                call.result()
+        finally:
+            sys.setswitchinterval(interval)
+    assert read_scalars(tmp_path)["."]["loss"].steps.tolist() == list(range(451))
+
+
 def test_an_idle_writer_makes_no_file_and_displaces_nobody(tmp_path):
     run = tmp_path / "run"
     with SummaryWriter(run) as idle:
