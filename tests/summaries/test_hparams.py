@@ -86,7 +86,7 @@ def test_a_second_different_config_warns(log):
     log.writer.write_hparams({"lr": 1})
     log.writer.write_hparams({"lr": 1})
     with pytest.warns(AsynclogWarning, match="only a run's first hparams"):
-        log.writer.nowait.write_hparams({"lr": 2})
+        log.writer.write_hparams({"lr": 2})
 
 
 def test_an_empty_config_does_not_take_the_place_of_a_later_one(log):
