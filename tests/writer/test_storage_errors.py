@@ -114,7 +114,7 @@ def test_with_on_error_warn_nothing_raises(tmp_path, disk, auto_flush):
     assert stats[:3] == (len(stored), 50 - len(stored), 0) and stats.dropped
 
 
-@pytest.mark.parametrize("cause", ["a full disk", "an encoder"])
+@pytest.mark.parametrize("cause", ["a full disk", "an encoder", "a skip on the caller"])
 def test_a_loss_is_said_however_many_warnings_came_before(tmp_path, disk, monkeypatch, cause):
     monkeypatch.setattr("asynclog._util.pending_warnings._MAX_CAUSES", 3)
     monkeypatch.setattr("asynclog._formats.png.encode", lambda _: 1 / 0)
@@ -125,7 +125,9 @@ def test_a_loss_is_said_however_many_warnings_came_before(tmp_path, disk, monkey
         assert "now stops" in str(caught[-1].message)
         with pytest.warns(AsynclogWarning) as caught:
             if cause == "an encoder":
-                writer.write_image("image", 0, np.eye(2))
+                writer.write_image("image", 0, np.eye(200))
+            elif cause == "a skip on the caller":
+                writer.write_histogram("histogram", 0, [np.nan])
             else:
                 disk.fail()
                 for step in range(2):
