@@ -324,6 +324,12 @@ Receipt appender_add(Appender *self, const uint8_t *payload, size_t size, bool w
     return receipt;
 }
 
+void appender_end_turn_in(Appender *self, double seconds) {
+    pthread_mutex_lock(&self->lock);
+    self->turn_ends_at = monotonic() + seconds;
+    pthread_mutex_unlock(&self->lock);
+}
+
 void appender_write_inline(Appender *self) {
     pthread_mutex_lock(&self->lock);
     bool may_write = has_file(self) && !self->is_writing && appender_pending_bytes(self);

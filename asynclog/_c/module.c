@@ -364,6 +364,14 @@ static PyObject *flush(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return PyBool_FromLong(appender_wait(appender, number));
 }
 
+static PyObject *end_turn_in(PyObject *self, PyObject *argument) {
+    double seconds = PyFloat_AsDouble(argument);
+    if (seconds == -1 && PyErr_Occurred())
+        return NULL;
+    appender_end_turn_in(appender_of(self), seconds);
+    Py_RETURN_NONE;
+}
+
 /* The worker's side */
 
 static PyObject *look(PyObject *self, PyObject *Py_UNUSED(nothing)) {
@@ -488,6 +496,7 @@ static PyTypeObject AppenderType = {
         FAST(scalar),
         FAST(scalars),
         {"flush", flush, METH_NOARGS, NULL},
+        {"end_turn_in", end_turn_in, METH_O, NULL},
         {"look", look, METH_NOARGS, NULL},
         {"take", take, METH_NOARGS, NULL},
         {"resume", resume, METH_VARARGS, NULL},

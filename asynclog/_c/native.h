@@ -75,6 +75,7 @@ Receipt appender_add(Appender *self, const uint8_t *payload, size_t size, bool w
 void appender_write_inline(Appender *self);
 bool appender_wait(Appender *self, uint64_t number);
 bool appender_resume(Appender *self, int descriptor, char *path, int64_t size, int64_t limit);
+void appender_end_turn_in(Appender *self, double seconds);
 void appender_pause(Appender *self);
 void appender_close(Appender *self, bool is_abandoned);
 /* These two need the lock. */

@@ -174,6 +174,10 @@ class Appender:
         self._calls.put(True)
         return False
 
+    def end_turn_in(self, seconds: float) -> None:
+        """Have the first record after so long get `DUE`."""
+        self._turn_ends_at = monotonic() + seconds
+
     def look(self) -> bool:
         """Whether any record is not stored yet. The next one calls `on_pending` again."""
         self._told = None

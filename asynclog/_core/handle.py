@@ -19,7 +19,14 @@ from asynclog._core.queue import RETRY_SECONDS, Operation, Queue, State, Ticket
 from asynclog._core.records import LARGE_BYTES, DeferredRecord, Record
 from asynclog._core.sink import NoSink, Sink
 from asynclog._core.store import Store
-from asynclog._core.waiting import TURN_SECONDS, WAIT_BOUND, block_until_drained, burst, suspend
+from asynclog._core.waiting import (
+    SHORT_TURN_SECONDS,
+    TURN_SECONDS,
+    WAIT_BOUND,
+    block_until_drained,
+    burst,
+    suspend,
+)
 from asynclog._core.worker import Exit, Worker, is_our_thread, on_exit
 from asynclog._util.forks import reset_after_fork
 from asynclog._util.pending_warnings import PendingWarnings
@@ -259,8 +266,15 @@ class Handle:
         # `DUE` comes once a turn, so a burst that is half a turn old cannot wait for the next.
         if burst.is_longer_than(TURN_SECONDS / 2 if outcome == DUE else TURN_SECONDS):
             self._store.worker.yield_gil()
-            await asyncio.sleep(0)
+            await self._give_way()
+
+    async def _give_way(self) -> None:
+        """The tasks of a loop share one burst, or a hundred of them would hold it for 0.1 s."""
+        self.appender.end_turn_in(SHORT_TURN_SECONDS)  # for whichever task writes next
+        await asyncio.sleep(0)
+        if not burst.began_at:
             burst.begin()
+            self.appender.end_turn_in(TURN_SECONDS)
 
     async def flush(self, *, durable: bool) -> None:
         if durable:

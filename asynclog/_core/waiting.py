@@ -18,6 +18,8 @@ from asynclog._core.worker import Worker, is_our_thread
 WAIT_BOUND = 0.0005
 # Writes that never suspend give way to other tasks, and to the worker, this often.
 TURN_SECONDS = 0.001
+# Once the loop's turn has had that long, each further task gets only this.
+SHORT_TURN_SECONDS = 2e-5
 _LONGEST_WATCH = 0.05
 # Ctrl-C can lose a timer. But a notebook's loop has no turn for hours, and must not gather many.
 _LOST_TIMER_SECONDS = 10.0

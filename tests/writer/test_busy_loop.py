@@ -128,6 +128,26 @@ async def test_a_tight_loop_of_writes_gives_way_to_other_tasks(tmp_path, setting
             assert time.monotonic() < deadline
 
 
+async def test_tasks_that_write_share_one_burst(tmp_path, monkeypatch):
+    # With no time for a further task, it gives way after each write, on a machine of any speed.
+    monkeypatch.setattr("asynclog._core.handle.SHORT_TURN_SECONDS", -1.0)
+    writers = []
+
+    async def write(tag, count):
+        for step in range(1, count):
+            writers.append(tag)
+            await writer.write_scalar(tag, step, 1.0)
+
+    async with AsyncEventWriter(tmp_path, auto_flush=False, flush_interval=3600) as writer:
+        await writer.write_scalars(0, {"first": 1.0, "second": 1.0})
+        await writer.flush()
+        await asyncio.sleep(0)
+        monkeypatch.setattr("asynclog._core.waiting.burst.is_longer_than", lambda _: True)
+        await asyncio.gather(write("first", 3000), write("second", 3000))
+    last_of_first = len(writers) - writers[::-1].index("first")
+    assert ("second", "second") not in itertools.pairwise(writers[:last_of_first])
+
+
 async def test_a_loop_that_has_no_turn_gathers_no_timers(tmp_path, monkeypatch):
     loop, timers = asyncio.get_running_loop(), []
     monkeypatch.setattr(loop, "call_later", lambda *timer: timers.append(timer))
