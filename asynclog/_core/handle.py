@@ -258,7 +258,9 @@ class Handle:
         if isinstance(outcome, Ticket):
             has_suspended = await self._wait(outcome)
         elif outcome in (QUEUED, MISSED):
-            has_suspended = await self._wait(Ticket(Operation.FLUSH), may_block=outcome == QUEUED)
+            # Once the loop's turn is long, the remaining tasks suspend, and share one write.
+            may_block = outcome == QUEUED and not burst.is_longer_than(TURN_SECONDS)
+            has_suspended = await self._wait(Ticket(Operation.FLUSH), may_block=may_block)
         if self.warnings.pending:
             self.warnings.emit()
         if has_suspended:

@@ -37,7 +37,7 @@ class _Burst(threading.local):
         self.began_at = monotonic()
 
     def is_longer_than(self, seconds: float) -> bool:
-        """Call after a write. The first of a burst need not cost a turn."""
+        """Begins a burst if there is none, so its first write need not cost a turn."""
         if self.began_at:
             return monotonic() - self.began_at > seconds
         self.begin()
