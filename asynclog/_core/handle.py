@@ -194,10 +194,13 @@ class Handle:
     def begin_close(self, reason: str = CLOSED) -> Ticket:
         return self._store.begin_close(reason)
 
-    def _offer(self, record: Record, *, for_room: bool, for_storage: bool) -> int | Ticket:
-        """Decide what becomes of a record, given what its caller can wait for.
+    def _offer(
+        self, record: Record, *, for_room: bool, for_storage: bool, is_brief: bool = False
+    ) -> int | Ticket:
+        """Give a record its place in the order, given what its caller can wait for.
 
         Gives an outcome as the appender does, or the ticket with which the record waits for room.
+        That ticket waits for storage too, unless the wait for storage `is_brief`.
         """
         queue, failure = self._queue, self._queue.failure
         if for_storage and self.waits and isinstance(record, DeferredRecord) and record.is_quick:
@@ -225,12 +228,22 @@ class Handle:
             queue.schedule(is_urgent=is_encoded)
             self._warn_of(failure)
         elif for_room and self._config.on_full == "wait":
-            return Ticket(Operation.FLUSH if waits else Operation.ADMIT, record)
+            operation = Operation.FLUSH if waits and not is_brief else Operation.ADMIT
+            return self._submit(operation, record)
         else:
             queue.schedule(is_urgent=True)
             self._refuse(record, failure)
         self._store.hand_over.watch()
         return DONE
+
+    def _submit(self, operation: Operation, record: Record | None = None) -> Ticket:
+        ticket = Ticket(operation, record)
+        try:
+            self._queue.submit(ticket)
+        except BaseException:
+            self._withdraw(ticket)
+            raise
+        return ticket
 
     def _wait_briefly(self, ticket: Ticket, seconds: float) -> None:
         """After a miss nobody waits until that ticket has ended, or a stall would cost them all."""
@@ -260,7 +273,7 @@ class Handle:
         elif outcome in (QUEUED, MISSED):
             # Once the loop's turn is long, the remaining tasks suspend, and share one write.
             may_block = outcome == QUEUED and not burst.is_longer_than(TURN_SECONDS)
-            has_suspended = await self._wait(Ticket(Operation.FLUSH), may_block=may_block)
+            has_suspended = await self._wait(self._submit(Operation.FLUSH), may_block=may_block)
         if self.warnings.pending:
             self.warnings.emit()
         if has_suspended:
@@ -280,15 +293,15 @@ class Handle:
 
     async def flush(self, *, durable: bool) -> None:
         if durable:
-            await self._wait(Ticket(Operation.SYNC))
+            await self._wait(self._submit(Operation.SYNC))
         elif not self._queue.is_empty():
-            await self._wait(Ticket(Operation.FLUSH), may_block=True)
+            await self._wait(self._submit(Operation.FLUSH), may_block=True)
         self.warnings.emit()
 
     async def start(self, *, make_file: bool) -> None:
         """Find out whether storage is usable. If it is not, the writer closes."""
         with self._closing_on_error():
-            await self._wait(Ticket(Operation.OPEN if make_file else Operation.CHECK))
+            await self._wait(self._submit(Operation.OPEN if make_file else Operation.CHECK))
             self.warnings.emit()
 
     async def close(self, *, make_file: bool = False) -> None:
@@ -306,10 +319,9 @@ class Handle:
             self.warnings.emit()
 
     async def _wait(self, ticket: Ticket, *, may_block: bool = False) -> bool:
-        """Submit the ticket, and wait until it is done. Returns whether the task suspended."""
+        """Wait until the ticket is done. Returns whether the task suspended."""
         queue = self._queue
         try:
-            queue.submit(ticket)
             if may_block and not self._sink.needs_loop and queue.pending_bytes() < LARGE_BYTES:
                 self._wait_briefly(ticket, WAIT_BOUND)
             must_suspend = not ticket.done
@@ -336,7 +348,7 @@ class Handle:
         if isinstance(outcome, Ticket):
             self._block(outcome)
         elif outcome in (QUEUED, MISSED):
-            self._block(Ticket(Operation.FLUSH))
+            self._block(self._submit(Operation.FLUSH))
         elif monotonic() > self._yield_gil_at:
             self._store.worker.yield_gil()
             self._yield_gil_at = monotonic() + TURN_SECONDS
@@ -347,9 +359,7 @@ class Handle:
         """Wait for room, but at most `seconds` for storage. A failure is a warning."""
         if Exit.is_last_hook_over:
             return self._put_after_exit(record)
-        outcome = self._offer(record, for_room=True, for_storage=seconds > 0)
-        if isinstance(outcome, Ticket):
-            outcome.operation = Operation.ADMIT
+        outcome = self._offer(record, for_room=True, for_storage=seconds > 0, is_brief=True)
         self.finish_briefly(outcome, seconds)
 
     def finish_briefly(self, outcome: int | Ticket, seconds: float = WAIT_BOUND) -> None:
@@ -357,9 +367,7 @@ class Handle:
             outcome = DUE if self.appender.flush() else MISSED
         if outcome in (QUEUED, MISSED):
             if outcome == QUEUED and not self._is_paused():
-                ticket = Ticket(Operation.FLUSH)
-                self._queue.submit(ticket)
-                self._wait_briefly(ticket, seconds)
+                self._wait_briefly(self._submit(Operation.FLUSH), seconds)
             else:
                 self._queue.schedule(is_urgent=True)
             self._warn_of(self._queue.failure)
@@ -368,12 +376,12 @@ class Handle:
 
     def flush_blocking(self, *, durable: bool) -> None:
         if durable or not self._queue.is_empty():
-            self._block(Ticket(Operation.SYNC if durable else Operation.FLUSH))
+            self._block(self._submit(Operation.SYNC if durable else Operation.FLUSH))
         self.warnings.emit()
 
     def start_blocking(self, *, make_file: bool) -> None:
         with self._closing_on_error():
-            self._block(Ticket(Operation.OPEN if make_file else Operation.CHECK))
+            self._block(self._submit(Operation.OPEN if make_file else Operation.CHECK))
             self.warnings.emit()
 
     @staticmethod
@@ -394,7 +402,6 @@ class Handle:
     def _block(self, ticket: Ticket) -> None:
         queue, worker = self._queue, self._store.worker
         try:
-            queue.submit(ticket)
             if sys.is_finalizing() and not ticket.done:  # the worker is gone for good
                 queue.give_up()
             # A finaliser may run on one of our threads, and that may be the thread that it needs.

@@ -145,13 +145,16 @@ class Queue:
 
     # The callers' side.
 
+    def has_room_for(self, record: Record) -> bool:
+        pending = self.pending_bytes()
+        # One record that is larger than the bound passes when nothing else is pending.
+        fits = pending <= 0 or pending + cost_of(record) <= self._max_bytes
+        return fits and not self._blocked
+
     def put(self, record: Record) -> bool:
         """Add to the inbox, unless there is no room. Then `schedule`, or `submit` a ticket."""
         self.check_open()
-        cost = cost_of(record)
-        pending = self.pending_bytes()
-        # One record that is larger than the bound passes when nothing else is pending.
-        if self._blocked or (pending > 0 and pending + cost > self._max_bytes):
+        if not self.has_room_for(record):
             return False
         if isinstance(record, DeferredRecord):
             record.snapshot()

@@ -11,7 +11,7 @@ from asynclog._core.records import Record
 from asynclog._events import scalars
 from asynclog._events.arguments import Gathered
 from asynclog._events.readback import kind_of
-from asynclog._events.tags import AwaitedStep, ScalarEvent, TagTable
+from asynclog._events.tags import AwaitedStep, NewEvent, TagTable
 from asynclog._formats import wire
 from asynclog._formats.codec import check_payload_size
 from asynclog._formats.tfrecord import TFRECORD
@@ -80,9 +80,8 @@ class EventEncoder:
         payload = event.SerializeToString()
         check_payload_size(TFRECORD, len(payload))
         states = [self.tags.claim((tag,), kind)[0] for tag, kind in kinds.items()]
-        record = self.tags.advance(states, event.step, payload)
-        if event.session_log.status == SessionLog.START:
-            self.tags.purge(event.step)
+        record = NewEvent(states, event.step, payload)
+        record.is_purge_marker = event.session_log.status == SessionLog.START
         return record
 
     def _stamp(self, wall_time: float, step: Any, draft: Draft) -> Record:
@@ -93,8 +92,7 @@ class EventEncoder:
             states += self.tags.claim(tags, kind)
         draft.wall_time, draft.step, draft.note = wall_time, step, self._note
         if type(step) is int and not self._awaited:
-            return self.tags.advance(states, step, draft)
-        self.tags.prepare()
+            return NewEvent(states, step, draft)
         record = AwaitedStep(self.tags, states, step, draft)
         if type(step) is not int:
             self._awaited.add(record)
@@ -107,9 +105,8 @@ class EventEncoder:
         if type(step) is not int or self._awaited:
             draft = Draft(scalar.KIND, tuple(values), lambda _, body: [body], (body,))
             return self._stamp(wall_time, step, draft)
-        event = ScalarEvent(wire.event_head(wall_time, step) + body)
-        event.states, event.step = self.tags.claim(tuple(values), scalar.KIND), step
-        return event
+        states = self.tags.claim(tuple(values), scalar.KIND)
+        return NewEvent(states, step, wire.event_head(wall_time, step) + body)
 
 
 def _resolve_for(tag: Any, step: Any) -> tuple[Any, float]:

@@ -28,7 +28,7 @@ from asynclog._events.files import EventFiles, Family, preamble
 from asynclog._events.history import History
 from asynclog._events.naming import Naming, child_name
 from asynclog._events.runs import FolderRun, LocalRun, RemoteRun, Run
-from asynclog._events.tags import ScalarEvent, TagTable
+from asynclog._events.tags import NewEvent, TagTable
 from asynclog._io import urls
 from asynclog._io.keys import guarded
 from asynclog._io.storage import canonical_url
@@ -111,7 +111,7 @@ class EventLog(Handle):
         self._make_encoder(run)
         if earlier is not None:
             self.encoder.tags.take_over(earlier)
-            self._prepare()
+            self._join()
 
     @classmethod
     def in_directory(cls, logdir: Location, naming: Naming, config: EventWriterConfig) -> EventLog:
@@ -188,26 +188,21 @@ class EventLog(Handle):
         return series.sink(self._place()), run
 
     def _make_encoder(self, run: Run) -> None:
-        # Queued records hold these. If they held the log, a forgotten writer would not close.
+        # Queued records hold `note`. If they held the log, a forgotten writer would not close.
         log, own_warnings = weakref.ref(self), self.warnings
 
         def note(tag: str, cause: str, message: str) -> None:
             warnings = getattr(log(), "warnings", own_warnings)  # in a group, the first writer's
             warnings.add((tag, cause), f"tag {show(tag)}: {message}")
 
-        def prepare() -> None:
-            alive = log()
-            if alive is not None:  # the collector clears it before it calls a user's `__del__`
-                alive._prepare()
-
         history = History(run, self.config, may_move=not self.family.is_resuming)
-        tags = TagTable(note, history, prepare)
+        tags = TagTable(note, history)
         self.encoder = EventEncoder(note, has_folder=self._has_folder, tags=tags)
 
     # Several writers of one run in this process.
 
-    def _prepare(self) -> None:
-        """At the first event, join the open writers of the same run, if there are any."""
+    def _join(self) -> None:
+        """Called before each event. At the first, join the open writers of the same run, if any."""
         self.check_open()
         if self._group is not None or not self._location:
             return
@@ -264,15 +259,19 @@ class EventLog(Handle):
     def has_hparams(self) -> bool:
         return self.encoder.tags.has_hparams
 
-    def _offer(self, record: Record, *, for_room: bool, for_storage: bool) -> int | Ticket:
-        offer = partial(super()._offer, for_room=for_room, for_storage=for_storage)
-        if isinstance(record, ScalarEvent):
-            return self.encoder.tags.in_order(record, offer)
-        return offer(record)
+    def _offer(self, record: Record, **waiting: Any) -> int | Ticket:
+        self._join()
+        offer: Callable[[Record], int | Ticket] = partial(super()._offer, **waiting)
+        if not isinstance(record, NewEvent):
+            return offer(record)
+        if isinstance(record.record, Draft) and self._queue.has_room_for(record.record):
+            record.record.snapshot()  # first, so that no other thread waits for a large copy
+        return self.encoder.tags.in_order(record, offer)
 
     def _put_after_exit(self, record: Record) -> None:
-        if isinstance(record, ScalarEvent):
-            record = self.encoder.tags.advance(record.states, record.step, bytes(record))
+        self._join()
+        if isinstance(record, NewEvent):  # without the lock, which a stopped thread may hold
+            record = self.encoder.tags.unwrap(record)
         super()._put_after_exit(record)
 
     def on_refusal(self, record: Record) -> None:
@@ -303,7 +302,8 @@ class EventLog(Handle):
             if draft is None:
                 self.warnings.emit()  # of refused tags, which no write will emit
                 return None
-            draft.was_refused = True  # in case `submit` raises
+            draft.was_refused = True  # in case these raise
+            self._join()
             record = self.encoder.submit(step, lambda: draft)
             draft.was_refused = False
             return record

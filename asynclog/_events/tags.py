@@ -1,8 +1,8 @@
 """The kind and the last step of each tag, from which a caller decides what an event needs.
 
 An event whose steps rise needs nothing. Any other is wrapped, so that it passes the run's
-`History` on the worker. Threads share the table. Only scalars take its lock, since they are what
-several threads write under one tag.
+`History` on the worker. Threads share the table, and `in_order` keeps them from overtaking each
+other.
 """
 
 from __future__ import annotations
@@ -45,11 +45,15 @@ class TagState(StepState):
         self.repeats = 0  # of `repeated_step`
 
 
-class ScalarEvent(bytes):
-    """An encoded event that has yet to pass `TagTable.in_order`."""
+class NewEvent(DeferredRecord):
+    """A record that has yet to pass `TagTable.in_order`, which unwraps it for the queue."""
 
-    states: Sequence[TagState]
-    step: int
+    is_purge_marker = False
+
+    def __init__(self, states: Sequence[TagState], step: int, record: bytes | Draft) -> None:
+        self.states = states
+        self.step = step
+        self.record = record
 
 
 class AwaitedStep(DeferredRecord):
@@ -60,7 +64,7 @@ class AwaitedStep(DeferredRecord):
     def __init__(self, tags: TagTable, states: Sequence[TagState], step: Any, draft: Draft) -> None:
         self.draft = draft
         self.is_lost_if_refused = draft.is_lost_if_refused
-        self._advance = partial(tags.advance, states, is_prepared=True)
+        self._advance = partial(tags.advance, states)
         self._step = step if type(step) is int else DeviceValues([step])
 
     def __len__(self) -> int:
@@ -90,20 +94,15 @@ class AwaitedStep(DeferredRecord):
 
 
 class TagTable:
-    """A writer's tags.
+    """A writer's tags."""
 
-    `prepare` is called before any event that does not simply rise. It raises if the writer is
-    closed, and it may have this table take another's over.
-    """
-
-    def __init__(self, note: Note, history: History, prepare: Callable[[], None]) -> None:
+    def __init__(self, note: Note, history: History) -> None:
         self.history = history
         self.scalars: dict[str, TagState] = {}  # those that the fast path may take
         self.has_hparams = False
         self._has_events = False
         self._lock = threading.RLock()  # re-entrant, since a signal handler may write
         self._note = note
-        self.prepare = prepare
         self._states: dict[str, TagState] = {}
 
     def claim(self, tags: Sequence[str], kind: str) -> list[TagState]:
@@ -133,26 +132,29 @@ class TagTable:
         state = self._states.get(tag)
         return None if state is None or state.last_step == MAX_STEP else state.last_step
 
-    def in_order(self, event: ScalarEvent, offer: Callable[[Record], Result]) -> Result:
-        """`advance`, and `offer` the record to the queue, with no other thread in between.
+    def in_order(self, event: NewEvent, offer: Callable[[Record], Result]) -> Result:
+        """`unwrap`, and `offer` the record to the queue, with no other thread in between.
 
         Otherwise a higher step could overtake one that seemed to rise, which would then hide it.
         """
-        self.prepare()
         tags = [state.tag for state in event.states]
         with self._lock:
             for tag in tags:
                 self.scalars.pop(tag, None)  # the fast path takes no lock, so it has to stay out
-            result = offer(self.advance(event.states, event.step, bytes(event), is_prepared=True))
+            result = offer(self.unwrap(event))
             for tag in tags:
                 state = self._states.get(tag)
                 if state is not None and state.kind == scalar.KIND:
                     self.scalars[tag] = state
         return result
 
-    def advance(
-        self, states: Sequence[TagState], step: int, record: Record, *, is_prepared: bool = False
-    ) -> Record:
+    def unwrap(self, event: NewEvent) -> Record:
+        record = self.advance(event.states, event.step, event.record)
+        if event.is_purge_marker:
+            self._purge(event.step)
+        return record
+
+    def advance(self, states: Sequence[TagState], step: int, record: Record) -> Record:
         """Note an event of these tags. Gives the record to queue in its place."""
         for state in states:
             if step <= state.last_step:
@@ -162,8 +164,6 @@ class TagTable:
                 state.last_step = step
             if states:
                 return record
-        if not is_prepared:
-            self.prepare()
         return self._advance_with_care(states, step, record)
 
     def _advance_with_care(self, states: Sequence[TagState], step: int, record: Record) -> Record:
@@ -270,7 +270,7 @@ class TagTable:
         if state is not None:
             state.is_new, state.last_step = True, MAX_STEP
 
-    def purge(self, step: int) -> None:
+    def _purge(self, step: int) -> None:
         """After a purge marker, the steps from its own on are meant to come again."""
         if self.history.mode == "warn":
             for tag in list(self._states):

@@ -63,7 +63,7 @@ class Draft(DeferredRecord):
     wall_time: float
     note: Note
 
-    was_refused = False
+    was_refused = is_copied = False
     tags_by_kind: Mapping[str, Sequence[str]] | None = None  # if they are not all of `kind`
 
     def __init__(
@@ -97,11 +97,13 @@ class Draft(DeferredRecord):
         return f"tag {show(self.label)}: an event"
 
     def snapshot(self) -> Draft:
+        if self.is_copied:
+            return self
         if self.device_values is not None:
             self.device_values.start_copy()
         # Order K keeps the memory layout, which makes the copy of a transposed array a plain one.
         inputs = [item.copy("K") if type(item) is np.ndarray else item for item in self.inputs]
-        self.inputs = tuple(inputs)
+        self.inputs, self.is_copied = tuple(inputs), True
         return self
 
     def is_ready(self) -> bool:

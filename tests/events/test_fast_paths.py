@@ -35,7 +35,7 @@ def fixed_clock(monkeypatch):
 
 
 def new_encoder():
-    tags = SimpleNamespace(claim=lambda *_: [], advance=lambda states, step, record: record)
+    tags = SimpleNamespace(claim=lambda *_: [])
     return encoder.EventEncoder(lambda *_: None, has_folder=False, tags=tags)
 
 
@@ -44,7 +44,7 @@ def built(step, *values):
 
 
 def encoded(tag, step, draft):
-    return b"".join(new_encoder().submit(step, lambda: draft).snapshot().encode())
+    return b"".join(new_encoder().submit(step, lambda: draft).record.snapshot().encode())
 
 
 @seeded
@@ -53,7 +53,7 @@ def test_scalar(tag, points):
     events = new_encoder()
     for step, value in points:
         expected = built(step, {"tag": tag, "simple_value": value})
-        assert events.scalar(tag, step, value) == expected.SerializeToString()
+        assert events.scalar(tag, step, value).record == expected.SerializeToString()
 
 
 @seeded
@@ -62,7 +62,7 @@ def test_scalars(mapping, step_list):
     events = new_encoder()
     values = [{"tag": tag, "simple_value": value} for tag, value in mapping.items()]
     for step in step_list:
-        assert events.scalars(step, mapping, "") == built(step, *values).SerializeToString()
+        assert events.scalars(step, mapping, "").record == built(step, *values).SerializeToString()
 
 
 @seeded

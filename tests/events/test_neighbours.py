@@ -10,6 +10,7 @@ import pickletools
 import shutil
 import socket
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -26,6 +27,7 @@ from asynclog import (
     read_values,
 )
 from asynclog._io.locks import is_locked
+from asynclog.proto import Event
 from tests.events.curves import attempt, curve, shown, sub_runs
 from tests.support import programs
 from tests.support.logs import events_of, files_of
@@ -94,25 +96,44 @@ def test_a_second_writer_behind_a_link_is_a_neighbour(tmp_path):
     assert [run["loss"].values.tolist() for run in runs] == [[1] * 10, [2] * 5]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("convert", [float, np.array], ids=["plain", "arrays"])
-def test_threads_that_share_a_tag_hide_no_point(tmp_path, convert):
-    steps = itertools.count(1)
+SHARED_WRITES = {
+    "floats": lambda writer, step: writer.write_scalar("x", step, 1.0),
+    "both paths": lambda writer, step: writer.write_scalar(
+        "x", step, np.array(1.0) if step % 2 else 1.0
+    ),
+    # The copy of a large array lets another thread run.
+    "histograms": lambda writer, step: writer.write_histogram(
+        "x", step, np.ones(100_000 if step % 10 == 0 else 2)
+    ),
+    "events": lambda writer, step: writer.write_event(
+        Event(step=step, summary={"value": [{"tag": "x", "simple_value": 1}]})
+    ),
+}
 
-    def write():
-        for number in range(150):
-            writer.write_scalar("loss", next(steps), convert(1.0) if number % 2 else 1.0)
+
+@pytest.mark.parametrize("max_pending_bytes", [2**26, 1], ids=["room", "full"])
+@pytest.mark.parametrize("write", SHARED_WRITES.values(), ids=SHARED_WRITES)
+def test_threads_that_share_a_tag_hide_no_point(tmp_path, write, max_pending_bytes):
+    steps = itertools.count(1)
+    all_ready = threading.Barrier(3)
+
+    def write_some():
+        for _ in range(60):
+            all_ready.wait(60)  # so that no step comes very late
+            write(writer, next(steps))
 
     interval = sys.getswitchinterval()
-    with EventWriter(tmp_path, auto_flush=False) as writer, ThreadPoolExecutor(3) as pool:
-        writer.write_scalar("loss", 0, 1.0)
+    writer = EventWriter(tmp_path, auto_flush=False, max_pending_bytes=max_pending_bytes)
+    with writer, ThreadPoolExecutor(3) as pool:
+        write(writer, 0)
         sys.setswitchinterval(1e-6)
         try:
-            for call in [pool.submit(write) for _ in range(3)]:
+            for call in [pool.submit(write_some) for _ in range(3)]:
                 call.result()
         finally:
             sys.setswitchinterval(interval)
-    assert read_scalars(tmp_path)["."]["loss"].steps.tolist() == list(range(451))
+    standing = read_values(tmp_path, as_written=False)
+    assert [value.step for value in standing] == list(range(181))
 
 
 def test_an_idle_writer_makes_no_file_and_displaces_nobody(tmp_path):
