@@ -50,7 +50,6 @@ _REWRITE_FACTOR, _REWRITE_ALLOWANCE = 5, 2**20
 _MAX_INSERTION_BYTES = 64 * 2**20
 # How far back the log is searched: for a late step, and when a writer starts.
 _LATE_STEP_REACH, _START_REACH = 512 * 2**20, 72 * 2**20
-_OPENING_VERSION, _CLOSING_VERSION = "brain.Event:1", "brain.Event:2"
 _WRAPPER_BYTES, _VISIT_BYTES = 256, 128  # what Python spends on a `WatchedEvent`
 
 
@@ -285,7 +284,7 @@ class History:
         """If a kill cut the last insertion short, write it again in a file of its own."""
         parts = run.earlier(newest_first=True)
         last = next(parts, Part(0, lambda start, end: b""))
-        found = readback.events_backwards([last], _START_REACH, [_OPENING_VERSION.encode()])
+        found = readback.events_backwards([last], _START_REACH, [wire.OPENING_VERSION.encode()])
         opening, end = next((each for each in found if each[0].file_version), (Event(), 0))
         if end + opening.step <= last.size:
             return
@@ -434,7 +433,8 @@ def _bracketed(payload: Parts, later: Iterable[Point]) -> list[Parts]:
     """An event that goes back, and the points that are to stay after it.
 
     The step of the opening event is the size of all that follows it here, if that includes later
-    points. By this the next writer knows an insertion that a kill has cut short.
+    points. By this the next writer knows an insertion that a kill has cut short, and a reader knows
+    the points that it has had before.
     """
     head = bytes(payload[0][:9])
     wall_time = struct.unpack("<d", head[1:])[0] if head[0] == wire.DOUBLE_KEY else 0.0
@@ -445,10 +445,10 @@ def _bracketed(payload: Parts, later: Iterable[Point]) -> list[Parts]:
     rest: list[Parts] = [
         [wire.event_head(wall_time, MAX_STEP), *wire.summary()],
         payload,
-        [Event(wall_time=wall_time, file_version=_CLOSING_VERSION).SerializeToString()],
+        [Event(wall_time=wall_time, file_version=wire.CLOSING_VERSION).SerializeToString()],
         *rewritten,  # type: ignore[list-item]
     ]
     size = sum(sum(map(len, parts)) + HEADER_BYTES + FOOTER_BYTES for parts in rest)
     opening = Event(wall_time=wall_time, step=size if rewritten else 0)
-    opening.file_version = _OPENING_VERSION
+    opening.file_version = wire.OPENING_VERSION
     return [[opening.SerializeToString()], *rest]

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from asynclog._formats import wire
+from asynclog._formats.tfrecord import FOOTER_BYTES, HEADER_BYTES
 from asynclog._formats.tfrecord_scan import Damage, Frames
 from asynclog._reading.selection import Selection
 from asynclog._summaries import graph, hparams, text
@@ -66,6 +68,31 @@ def decode_each(frames: Frames, decode: Callable[[int, bytes], list[Any]]) -> It
     yield from reversed(waiting)
 
 
+class _Insertions:
+    """Finds the points that a writer has stored again after a late step. It sees every event."""
+
+    def __init__(self) -> None:
+        self._bytes_left = 0  # of the insertion, whose opening event has its size as the step
+        self._is_open = False  # the late event itself comes before the closing one
+        self._latest_time = -math.inf
+
+    def is_copy(self, event: Event, size: int) -> bool:
+        is_inside = self._bytes_left > 0 and not self._is_open
+        self._bytes_left -= HEADER_BYTES + size + FOOTER_BYTES
+        version = event.file_version
+        if version == wire.OPENING_VERSION:
+            self._bytes_left, self._is_open = event.step, True
+        elif version and self._is_open:
+            self._is_open = False
+        elif version:  # a new file, perhaps after one that a kill has cut short
+            self._bytes_left = 0
+        elif event.wall_time > self._latest_time:
+            # A copy keeps its time. The size alone would reach too far where damage took a record.
+            self._latest_time = event.wall_time
+            return False
+        return is_inside
+
+
 class RunDecoder:
     """Decodes the events of one run, in order."""
 
@@ -74,9 +101,16 @@ class RunDecoder:
         self.selection = selection
         # The kind of each tensor tag, since a writer may send its metadata only once.
         self.declared: dict[str, Kind] = {}
+        self._insertions = _Insertions()
 
     def decode_frames(self, frames: Frames) -> Iterator[LoggedValue | Damage]:
-        return decode_each(frames, lambda _, payload: self.decode_event(parse_event(payload)))
+        """Each value once, in the order in which it was logged."""
+
+        def decode(_: int, payload: bytes) -> list[LoggedValue]:
+            event = parse_event(payload)
+            return [] if self._insertions.is_copy(event, len(payload)) else self.decode_event(event)
+
+        return decode_each(frames, decode)
 
     def decode_event(self, event: Event) -> list[LoggedValue]:
         run, step, wall_time, wanted = self.run, event.step, event.wall_time, self.selection

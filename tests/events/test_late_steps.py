@@ -1,5 +1,6 @@
 """Steps that go back within one writer: late steps, repeats and rollbacks."""
 
+import contextlib
 import io
 import os
 import random
@@ -8,7 +9,15 @@ import signal
 import numpy as np
 import pytest
 
-from asynclog import AsyncEventWriter, AsynclogWarning, EventWriter, SummaryWriter, read_scalars
+from asynclog import (
+    AsyncEventWriter,
+    AsynclogWarning,
+    EventWriter,
+    SummaryWriter,
+    follow,
+    read_scalars,
+    read_values,
+)
 from asynclog._events import history, runs
 from asynclog.proto import Event, SessionLog
 from tests.events.curves import attempt, curve, shown, size_of
@@ -37,6 +46,30 @@ async def test_a_late_step_counts_once_and_a_repeated_one_replaces(tmp_path, inl
         for step, value in [(1, 1), (3, 3), (2, 2), (5, 5), (2, 7)]:
             await writer.write_scalar("x", step, value)
     assert (curve(tmp_path), writer.stats().written) == ([(1, 1), (2, 7), (3, 3), (5, 5)], 5)
+
+
+@pytest.mark.parametrize("settings", [{}, {"max_file_bytes": 99}])
+@pytest.mark.parametrize("wall_time", [None, 1e9])
+async def test_the_streams_give_each_value_once_as_it_was_logged(tmp_path, settings, wall_time):
+    steps = [10, 30, 40, 20, 15, 50, 35, 60]
+    async with AsyncEventWriter(tmp_path, **settings) as writer:
+        for step in steps:
+            await writer.write_scalar("x", (step, wall_time), step)
+    assert [value.step for value in read_values(tmp_path)] == steps
+    async with contextlib.aclosing(follow(tmp_path)) as values:
+        assert [(await anext(values)).step for _ in steps] == steps
+
+
+def test_damage_among_the_rewritten_points_hides_no_later_value(tmp_path):
+    with EventWriter(tmp_path) as writer:
+        for number, step in enumerate([1, 3, 4, 2, 5, 6]):
+            writer.write_scalar("x", (step, 1e9 + number), step + 0.5)
+    data = writer.path.read_bytes()
+    at = data.rindex(np.float32(3.5).tobytes())
+    writer.path.write_bytes(data[:at] + b"\xff" + data[at + 1 :])
+    with pytest.warns(AsynclogWarning, match="damaged"):
+        found = list(read_values(tmp_path, on_damage="skip"))
+    assert [value.step for value in found] == [1, 3, 4, 2, 5, 6]
 
 
 def test_the_drop_in_sorts_its_lines_too(tmp_path):

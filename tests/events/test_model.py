@@ -51,6 +51,7 @@ class History:
     def __init__(self, run, seed):
         self.run, self.rules, self.rng = run, Rules(), random.Random(seed)
         self.values = itertools.count(1)
+        self.logged = []
 
     def attempt(self):
         rng, loss = self.rng, self.rules.shown["."].get("loss")
@@ -68,6 +69,7 @@ class History:
             self.write(["loss"], position + 39)
         if rng.random() < 0.5:  # a kill, while the last insertion was being written
             os.truncate(self.writer.path, self.writer.path.stat().st_size - rng.randint(1, 40))
+            self.logged.append(self.logged[-1])  # the next writer stores that late event again
             self.rules.start()
             with EventWriter(self.run) as self.writer:
                 self.writer.write_text("restarted", 0, "after a kill")
@@ -106,6 +108,7 @@ class History:
         for tag in STRIDES:
             if tag in values:
                 self.rules.write(tag, position * STRIDES[tag], values[tag])
+                self.logged.append(values[tag])
 
     def curves(self):
         for name, curves in self.rules.shown.items():
@@ -113,13 +116,18 @@ class History:
                 yield os.path.normpath(f"{self.run.name}/{name}"), tag, list(curve.items())
 
 
+def number_in(value):
+    return value.value.counts.sum() if value.tag == "weights" else value.value
+
+
 def check_readers(history):
+    as_logged = read_values(history.run, kinds=["scalar", "histogram"])
+    assert sorted(map(number_in, as_logged)) == sorted(history.logged)
     expected = {(run, tag): points for run, tag, points in history.curves()}
     by_value, by_column = {}, {}
     for value in read_values(history.run, kinds=["scalar", "histogram"], as_written=False):
-        number = value.value.counts.sum() if value.tag == "weights" else value.value
         run = os.path.normpath(f"{history.run.name}/{value.run}")
-        by_value.setdefault((run, value.tag), []).append((value.step, number))
+        by_value.setdefault((run, value.tag), []).append((value.step, number_in(value)))
     for name, curves in read_scalars(history.run).items():
         for tag, series in curves.items():
             points = zip(series.steps.tolist(), series.values.tolist(), strict=True)
