@@ -7,7 +7,10 @@ import importlib
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping
+from pathlib import PurePath
 from typing import Any
+
+from asynclog._io.keys import guarded
 
 # requirements/lowest-frameworks.txt pins these, and CI tests them.
 LOWEST_VERSIONS = {
@@ -41,6 +44,14 @@ def requiring(adapter: str, package: str) -> Iterator[None]:
             name=package,
         )
     yield
+
+
+def with_guarded_urls(state: Mapping[str, Any]) -> dict[str, Any]:
+    """An adapter's state for a pickle. Its base class keeps the log directory as it was given."""
+    return {
+        name: guarded(value) if isinstance(value, str | PurePath) else value
+        for name, value in state.items()
+    }
 
 
 def is_one_number(value: Any) -> bool:

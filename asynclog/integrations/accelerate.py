@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from asynclog._io.urls import is_url
-from asynclog.integrations._frameworks import is_one_number, requiring
+from asynclog.integrations._frameworks import is_one_number, requiring, with_guarded_urls
 from asynclog.summary_writer import SummaryWriter
 
 with requiring(__name__, "accelerate"):
@@ -30,6 +30,9 @@ class AsynclogTracker(TensorBoardTracker):
         logging_dir: The log directory.
         **kwargs: Passed to `SummaryWriter`.
     """
+
+    def __getstate__(self) -> dict[str, Any]:
+        return with_guarded_urls(vars(self))
 
     @on_main_process
     def start(self) -> None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Mapping
+from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
 
 from asynclog._io.urls import is_url, redact
 from asynclog._summaries import hparams
 from asynclog._util.warn import warn
-from asynclog.integrations._frameworks import requiring, without_placeholders
+from asynclog.integrations._frameworks import requiring, with_guarded_urls, without_placeholders
 from asynclog.summary_writer import SummaryWriter
 
 # The same framework is published under two names.
@@ -48,6 +49,18 @@ class AsynclogLogger(TensorBoardLogger):
     _logged: frozenset[str] = frozenset()  # the names of the metrics so far
     _written_hparams = ""  # as text, in which NaN equals itself
     _continues_a_run = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = with_guarded_urls(super().__getstate__())
+        state.pop("_fs", None)  # it holds the URL's password
+        return state
+
+    @cached_property
+    def _fs(self) -> Any:
+        """The constructor sets this. A pickled copy connects only when it has to."""
+        from fsspec.core import url_to_fs
+
+        return url_to_fs(str(self._root_dir))[0]
 
     @property
     @rank_zero_experiment

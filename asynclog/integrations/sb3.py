@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from asynclog._io import urls
+from asynclog._io.keys import guarded
 from asynclog._io.storage import event_files, open_storage
 from asynclog._io.urls import Location
 from asynclog.integrations._frameworks import requiring, without_placeholders
@@ -55,7 +56,7 @@ def configure_logger(
     number = latest + 1 if reset_num_timesteps else max(latest, 1)
     folder = urls.join(root, f"{tb_log_name}_{number}")
     console = [HumanOutputFormat(sys.stdout)] if verbose >= 1 else []
-    return Logger(folder, [*console, AsynclogFormat(folder)])
+    return Logger(guarded(folder), [*console, AsynclogFormat(folder)])
 
 
 class AsynclogFormat(TensorBoardOutputFormat):

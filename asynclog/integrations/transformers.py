@@ -8,7 +8,7 @@ from typing import Any
 from asynclog._events.add_arguments import default_log_dir
 from asynclog._io.urls import Location
 from asynclog._util.warn import warn
-from asynclog.integrations._frameworks import is_one_number, requiring
+from asynclog.integrations._frameworks import is_one_number, requiring, with_guarded_urls
 from asynclog.summary_writer import SummaryWriter
 
 with requiring(__name__, "transformers"):
@@ -38,6 +38,9 @@ class AsynclogCallback(TensorBoardCallback):
         super().__init__()
         if logging_dir is not None:
             self.logging_dir = self._chosen_dir = os.fspath(logging_dir)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return with_guarded_urls(vars(self))
 
     def _init_summary_writer(self, args: TrainingArguments, log_dir: str | None = None) -> None:
         # The base class drops its writer when training ends, and calls this again for a later

@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import gc
 import json
+import pickle
 import signal
 import subprocess
 import sys
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import fsspec
@@ -187,3 +189,21 @@ def test_view_shows_a_run_as_it_grows(server):
             writer.write_scalar("x", step, 1)
             writer.flush(durable=True)
             board.expect_scalars("a", "x", [(each, 1) for each in range(step + 1)])
+
+
+@pytest.mark.parametrize("server", ["ftp"], indirect=True)
+def test_only_multiprocessing_gets_the_password_of_a_pickled_adapter(server):
+    from asynclog.integrations.accelerate import AsynclogTracker
+    from asynclog.integrations.lightning import AsynclogLogger
+    from asynclog.integrations.sb3 import configure_logger
+    from asynclog.integrations.transformers import AsynclogCallback
+
+    url = server.url.replace("://", f"://{USER}:{PASSWORD}@")
+    logger, tracker = AsynclogLogger(url), AsynclogTracker("run", url)
+    tracker.start()
+    for adapter in (logger, tracker, AsynclogCallback(url), configure_logger(url, "run")):
+        assert PASSWORD.encode() not in pickle.dumps(adapter)
+        assert PASSWORD.encode() in bytes(ForkingPickler.dumps(adapter))
+    (server.logs / "lightning_logs/version_4").mkdir(parents=True)
+    assert pickle.loads(ForkingPickler.dumps(logger)).version == 5
+    assert PASSWORD not in pickle.loads(pickle.dumps(logger)).save_dir
