@@ -17,7 +17,7 @@ from typing import Any, ClassVar
 from asynclog._core.files import FolderSink
 from asynclog._core.handle import CLOSED, Handle
 from asynclog._core.queue import Ticket
-from asynclog._core.records import Record
+from asynclog._core.records import LARGE_BYTES, Record
 from asynclog._core.sink import NoSink, Sink
 from asynclog._core.store import Store
 from asynclog._core.streams import StreamSink
@@ -264,8 +264,10 @@ class EventLog(Handle):
         offer: Callable[[Record], int | Ticket] = partial(super()._offer, **waiting)
         if not isinstance(record, NewEvent):
             return offer(record)
-        if isinstance(record.record, Draft) and self._queue.has_room_for(record.record):
-            record.record.snapshot()  # first, so that no other thread waits for a large copy
+        draft = record.record
+        is_large = len(draft) >= LARGE_BYTES
+        if is_large and isinstance(draft, Draft) and self._queue.has_room_for(draft):
+            draft.snapshot()  # before the lock, so that no other thread waits for the copy
         return self.encoder.tags.in_order(record, offer)
 
     def _put_after_exit(self, record: Record) -> None:

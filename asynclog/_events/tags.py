@@ -137,7 +137,7 @@ class TagTable:
 
         Otherwise a higher step could overtake one that seemed to rise, which would then hide it.
         """
-        tags = [state.tag for state in event.states]
+        tags = [state.tag for state in event.states if state.kind == scalar.KIND]
         with self._lock:
             for tag in tags:
                 self.scalars.pop(tag, None)  # the fast path takes no lock, so it has to stay out

@@ -114,17 +114,21 @@ class RunDecoder:
 
     def decode_event(self, event: Event) -> list[LoggedValue]:
         run, step, wall_time, wanted = self.run, event.step, event.wall_time, self.selection
-        if event.HasField("graph_def") and "graph" in wanted.kinds and graph.TAG in wanted.tags:
-            return [LoggedValue(run, graph.TAG, step, wall_time, "graph", event.graph_def)]
         decoded = []
         for value in event.summary.value:
             tag = value.tag
             if tag not in wanted.tags:
                 continue
+            if value.HasField("simple_value") and "scalar" in wanted.kinds:  # most values are
+                decoded.append(LoggedValue(run, tag, step, wall_time, "scalar", value.simple_value))
+                continue
             kind = self.kind_of(value)
             if kind in wanted.kinds:
                 for item in contents(value, kind):
                     decoded.append(LoggedValue(run, tag, step, wall_time, kind, item))
+        is_graph = not decoded and event.HasField("graph_def")
+        if is_graph and "graph" in wanted.kinds and graph.TAG in wanted.tags:
+            return [LoggedValue(run, graph.TAG, step, wall_time, "graph", event.graph_def)]
         return decoded
 
     def kind_of(self, value: Summary.Value) -> Kind:
