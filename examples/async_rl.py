@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from asynclog import AsyncEventWriter, Metrics
 
 ROLLOUT_TASKS, BATCH_SIZE, LEARNING_RATE = 100, 128, 1.0
-EVALUATE_EVERY, CHECKPOINT_EVERY = 10, 50
+EVALUATE_EVERY, CHECKPOINT_EVERY = 10, 30
 
 Logits = NDArray[np.float64]  # for each pair of digits, a score for each answer from 0 to 18
 rng = np.random.default_rng()
@@ -41,7 +41,6 @@ class State:
 
     step: int = 0
     logits: Logits = dataclasses.field(default_factory=lambda: np.zeros((10, 10, 19)))
-    unevaluated: dict[int, Logits] = dataclasses.field(default_factory=dict)
 
 
 def softmax(logits: Logits) -> Logits:
@@ -75,13 +74,11 @@ def learn(state: State, batch: list[Episode]) -> dict[str, object]:
     }
 
 
-async def evaluate(state: State, step: int, writer: AsyncEventWriter) -> None:
+async def evaluate(logits: Logits, step: int, writer: AsyncEventWriter) -> None:
     """It takes a while, so it often ends after the evaluation of a later step."""
-    await asyncio.sleep(rng.uniform(0, 1))
-    answers = state.unevaluated[step].argmax(-1)
-    accuracy = np.mean(answers == np.add.outer(range(10), range(10)))
+    await asyncio.sleep(rng.uniform(0, 0.5))
+    accuracy = np.mean(logits.argmax(-1) == np.add.outer(range(10), range(10)))
     await writer.log(step, {"eval/accuracy": accuracy})
-    del state.unevaluated[step]
 
 
 def save(checkpoint: Path, content: bytes) -> None:
@@ -98,21 +95,21 @@ async def train(logdir: Path, steps: int) -> None:
     async with AsyncEventWriter(logdir) as writer:
         rollouts = [roll_out(state, episodes, metrics) for _ in range(ROLLOUT_TASKS)]
         rollout_tasks = [*map(asyncio.create_task, rollouts)]
-        evaluations = [asyncio.create_task(evaluate(state, at, writer)) for at in state.unevaluated]
+        evaluations = []
         for step in range(state.step, steps):
             if step % EVALUATE_EVERY == 0:
-                state.unevaluated[step] = state.logits.copy()
-                evaluations.append(asyncio.create_task(evaluate(state, step, writer)))
+                evaluations.append(asyncio.create_task(evaluate(state.logits.copy(), step, writer)))
             learnt = learn(state, [await episodes.get() for _ in range(BATCH_SIZE)])
-            running = len(state.unevaluated)
+            running = sum(not task.done() for task in evaluations)
             await writer.log(step, {"train": learnt, "rollout": metrics, "eval/running": running})
             state.step = step + 1
-            if state.step % CHECKPOINT_EVERY == 0:
+            if state.step % CHECKPOINT_EVERY == 0 or state.step == steps:
+                # A resume goes on from the checkpoint, so all that came before has to be logged.
+                await asyncio.gather(*evaluations)
+                evaluations.clear()
                 await asyncio.to_thread(save, checkpoint, pickle.dumps(vars(state)))
         for task in rollout_tasks:
             task.cancel()
-        await asyncio.gather(*evaluations)
-    save(checkpoint, pickle.dumps(vars(state)))
     print(f"trained to step {state.step}; the log is in {logdir}")
 
 

@@ -16,7 +16,7 @@ def test_the_example_learns_and_its_charts_survive_a_kill(tmp_path):
     with subprocess.Popen([*command, "--steps=100000"], stdout=subprocess.DEVNULL) as process:
         try:
             until((tmp_path / "checkpoint.pickle").exists)
-            until(lambda: read_scalars(tmp_path)["."]["eval/running"].steps[-1] > 52)
+            until(lambda: read_scalars(tmp_path)["."]["eval/running"].steps[-1] > 55)
         finally:
             process.kill()
     output = subprocess.check_output([*command, "--steps=150"], text=True)
