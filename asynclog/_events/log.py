@@ -305,7 +305,7 @@ class EventLog(Handle):
                 self.warnings.emit()  # of refused tags, which no write will emit
                 return None
             draft.was_refused = True  # in case these raise
-            self._join()
+            self._join()  # first, so that `submit` sees the tags of the other writers
             record = self.encoder.submit(step, lambda: draft)
             draft.was_refused = False
             return record

@@ -22,7 +22,7 @@ EVENT_GRAPH_DEF, EVENT_SUMMARY = 4, 5
 SUMMARY_VALUE = 1
 VALUE_TAG, VALUE_IMAGE, VALUE_HISTO, VALUE_AUDIO, VALUE_TENSOR, VALUE_METADATA = 1, 4, 5, 6, 8, 9
 
-# The file versions between which an event stands that goes back. `_events/history` says why.
+# An event whose step goes back is written between these file versions. `_events/history` says why.
 OPENING_VERSION, CLOSING_VERSION = "brain.Event:1", "brain.Event:2"
 
 _WALL_TIME = struct.Struct("<Bd")

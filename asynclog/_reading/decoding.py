@@ -119,7 +119,8 @@ class RunDecoder:
             tag = value.tag
             if tag not in wanted.tags:
                 continue
-            if value.HasField("simple_value") and "scalar" in wanted.kinds:  # most values are
+            # A shortcut, since most values are plain scalars.
+            if value.HasField("simple_value") and "scalar" in wanted.kinds:
                 decoded.append(LoggedValue(run, tag, step, wall_time, "scalar", value.simple_value))
                 continue
             kind = self.kind_of(value)

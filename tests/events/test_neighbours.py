@@ -136,6 +136,27 @@ def test_threads_that_share_a_tag_hide_no_point(tmp_path, write, max_pending_byt
     assert [value.step for value in standing] == list(range(181))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("convert", [float, np.array], ids=["plain", "arrays"])
+def test_threads_that_run_freely_under_one_tag_hide_no_point(tmp_path, convert):
+    steps = itertools.count(1)
+
+    def write():
+        for number in range(150):
+            writer.write_scalar("loss", next(steps), convert(1.0) if number % 2 else 1.0)
+
+    interval = sys.getswitchinterval()
+    with EventWriter(tmp_path, auto_flush=False) as writer, ThreadPoolExecutor(3) as pool:
+        writer.write_scalar("loss", 0, 1.0)
+        sys.setswitchinterval(1e-6)
+        try:
+            for call in [pool.submit(write) for _ in range(3)]:
+                call.result()
+        finally:
+            sys.setswitchinterval(interval)
+    assert read_scalars(tmp_path)["."]["loss"].steps.tolist() == list(range(451))
+
+
 def test_an_idle_writer_makes_no_file_and_displaces_nobody(tmp_path):
     run = tmp_path / "run"
     with SummaryWriter(run) as idle:
